@@ -7,6 +7,7 @@ __all__ = ['Norm', 'OPS', 'EXTRA_OPS', 'Pointwise', 'Depthwise', 'unit', 'Factor
 
 # %% ../../nbs/api/space/ops.ipynb #f781f978
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,11 @@ from torch import Tensor, nn
 Norm = Callable[[int], nn.Module]
 
 # %% ../../nbs/api/space/ops.ipynb #c740c377
+def _every(step: int, x: Tensor) -> Tensor:
+    "Every `step`-th row and column. Unlike a slice, this keeps the gradient's memory format."
+    return F.avg_pool2d(x, 1, step)
+
+
 class Pointwise(nn.Conv2d):
     "A 1x1 convolution without bias. Channel counts are for one lane."
 
@@ -24,9 +30,24 @@ class Pointwise(nn.Conv2d):
         self.step = stride
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input[:, :, :: self.step, :: self.step])
+        return super().forward(_every(self.step, input) if self.step > 1 else input)
 
 # %% ../../nbs/api/space/ops.ipynb #faa667d7
+def _by_parity(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    "A depthwise convolution of dilation 2, computed without dilation."
+    batch, channels, height, width = x.shape
+    convolve = partial(F.conv2d, weight=weight, padding=weight.shape[-1] // 2, groups=channels)
+    if stride == 2:
+        return convolve(_every(2, x))
+    rows, columns = (height + 1) // 2, (width + 1) // 2
+    x = F.pad(x, (0, width % 2, 0, height % 2)).permute(0, 2, 3, 1)
+    parts = x.reshape(batch, rows, 2, columns, 2, channels).permute(0, 2, 4, 1, 3, 5)
+    y = convolve(parts.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2))
+    y = y.permute(0, 2, 3, 1).reshape(batch, 2, 2, rows, columns, channels)
+    y = y.permute(0, 3, 1, 4, 2, 5).reshape(batch, 2 * rows, 2 * columns, channels)
+    return F.pad(y.permute(0, 3, 1, 2), (0, -(width % 2), 0, -(height % 2)))
+
+# %% ../../nbs/api/space/ops.ipynb #212a5ff9
 class Depthwise(nn.Conv2d):
     "One square filter for each channel, padded so that only the stride changes the size."
 
@@ -35,6 +56,12 @@ class Depthwise(nn.Conv2d):
         super().__init__(
             channels, channels, kernel, stride, padding, dilation, groups=channels, bias=False
         )
+
+    def forward(self, input: Tensor) -> Tensor:
+        channels_last = input.stride(1) == 1
+        if self.dilation[0] == 2 and self.training and input.is_cpu and channels_last:
+            return _by_parity(input, self.weight, self.stride[0])
+        return super().forward(input)
 
 # %% ../../nbs/api/space/ops.ipynb #fd1dc300
 def unit(
@@ -64,8 +91,12 @@ class FactorizedReduce(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = F.relu(x)
         halves = [self.even(x), self.odd(F.pad(x, (-1, 1, -1, 1)))]
-        by_lane = [half.permute(0, 2, 3, 1).unflatten(3, (self.lanes, -1)) for half in halves]
-        reduced: Tensor = self.norm(torch.cat(by_lane, 4).flatten(3).permute(0, 3, 1, 2))
+        if self.lanes == 1:
+            joined = torch.cat(halves, 1)
+        else:  # keep each lane's two halves together
+            by_lane = [half.permute(0, 2, 3, 1).unflatten(3, (self.lanes, -1)) for half in halves]
+            joined = torch.cat(by_lane, 4).flatten(3).permute(0, 3, 1, 2)
+        reduced: Tensor = self.norm(joined)
         return reduced
 
 # %% ../../nbs/api/space/ops.ipynb #96fe89ac

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nes_nb.space.ops import EXTRA_OPS, OPS, FactorizedReduce, count_parameters, make_op
+from nes_nb.space.ops import EXTRA_OPS, OPS, Depthwise, FactorizedReduce, count_parameters, make_op
 
 
 def test_parameter_counts_equal_those_of_the_darts_code():
@@ -37,3 +37,14 @@ def test_factorized_reduce_is_two_offset_strided_convolutions():
     even = F.conv2d(x.relu(), reduce.even.weight, stride=2)
     odd = F.conv2d(x.relu()[:, :, 1:, 1:], reduce.odd.weight, stride=2)
     torch.testing.assert_close(reduce(x), reduce.norm(torch.cat([even, odd], 1)))
+
+
+@pytest.mark.parametrize("size", [(8, 8), (7, 10), (1, 3)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_dilation_by_parity_equals_pytorchs_dilation(size, stride):
+    layer = Depthwise(6, 5, stride, dilation=2).double()
+    x = torch.randn(3, *size, 6, dtype=torch.double).permute(0, 3, 1, 2).requires_grad_()
+    ours, theirs = layer(x), F.conv2d(x, layer.weight, None, stride, 4, 2, groups=6)
+    torch.testing.assert_close(ours, theirs)
+    gradients = [torch.autograd.grad(y.square().sum(), [x, layer.weight]) for y in (ours, theirs)]
+    torch.testing.assert_close(*gradients)
