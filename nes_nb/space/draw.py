@@ -113,9 +113,10 @@ def _paint(
     from matplotlib.colors import to_rgb
 
     label, colour = _STYLES[arc.op]
-    flats = [0, *(level * (i % 2) for i in range(1, len(points) - 1)), 0]
+    start = 0 if arc.source.isdigit() else 0.4 * level  # clear of an input's box
+    flats = [start, *(level * (i % 2) for i in range(1, len(points) - 1)), 0]
     t = np.linspace(0, 1, 20)
-    xs, ys = [], []
+    xs, ys = [np.array([points[0][0]])], [np.array([points[0][1]])]
     for ((x0, y0), flat0), ((x1, y1), flat1) in pairwise(zip(points, flats, strict=True)):
         xs.append(np.linspace(x0 + flat0, x1 - flat1, len(t)))
         ys.append(y0 + (y1 - y0) * t * t * (3 - 2 * t))
@@ -145,7 +146,8 @@ def draw_graphs(
     floor = 0.0
     for index, (caption, arcs) in enumerate(graphs.items()):
         floor -= spans[index]
-        at = {s: (s[0] / columns[index], floor + 0.7 + y) for s, y in heights[index].items()}
+        across = [0, *np.linspace(0.06, 1, columns[index] + 1)[1:]]  # room for inputs to fan out
+        at = {s: (across[s[0]], floor + 0.7 + y) for s, y in heights[index].items()}
         level = min(2.5 * size / width, 0.5 / columns[index])
         for arc, route in zip(arcs, routes[index], strict=True):
             _paint(ax, arc, [at[slot] for slot in route], level, size)

@@ -41,6 +41,7 @@ class CellLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.cell = cell
+        self.reduces = reduces
         self.drop_path = self.channel_dropout = 0.0
         self.older = (FactorizedReduce if after_reduction else _project)(inputs[0], channels)
         self.newer = _project(inputs[1], channels)
