@@ -34,6 +34,7 @@ _QUICK: Layers = {
     "one-shot": {"search_epochs": 6, "search_size": 4096, "warmup": 0.34, "arch_lr": 0.03}
     | {"samples": 100, "score_batches": 2, "finalists": 5},
     "pool": {"epochs": 4, "pool_size": 16, "population": 8, "parents": 3, "brood": 2, "threads": 1},
+    "mhe-rs": {"pool_size": 6},
 }
 
 # %% ../nbs/api/presets.ipynb #cee826c7
@@ -77,6 +78,7 @@ def resolve(
         values |= PRESETS[preset].get(layer, {})
     given = {name: value for name, value in given.items() if value is not None}
     settings = checked(Settings, values | given)
-    if kind == "pool" and "pool_size" not in given and settings.pool_size <= settings.M:
+    fixed = "pool_size" in given | PRESETS[preset].get(method, {})
+    if kind == "pool" and not fixed and settings.pool_size <= settings.M:
         return settings.model_copy(update={"pool_size": 2 * settings.M})
     return settings

@@ -107,7 +107,7 @@ class Settings(Recipe, Strategy):
     stratify: bool = False  # hyperdeepens: train the chosen settings with M seeds each
     # The report
     shift: bool = False  # also report the test metrics at severities 1 to 5
-    frost_dir: str | None = None  # photographs for the frost corruption
+    frost_dir: Folder | None = None  # photographs for the frost corruption
     ece_bins: Count = 10
 
 # %% ../nbs/api/settings.ipynb #3df12cb8
@@ -123,6 +123,7 @@ class Placement(BaseModel):
     store_dir: Folder | None = None
     data_dir: Folder | None = None  # where named datasets are looked for first
     progress: bool = True
+    figures: bool = True  # False leaves each figure until it is asked for
 
 # %% ../nbs/api/settings.ipynb #a23623ee
 Model = TypeVar("Model", bound=BaseModel)
@@ -135,8 +136,8 @@ def checked(model: type[Model], values: dict[str, Any]) -> Model:
     except ValidationError as error:
         faults: dict[str, str] = {}
         for fault in error.errors():
-            name = str(fault["loc"][0])
-            message = f"{name} is {values.get(name)!r}: {fault['msg']}."
+            name, cause = str(next(iter(fault["loc"]), "")), fault["msg"].split("error, ")[-1]
+            message = f"{name} is {values.get(name)!r}: {cause}." if name else cause
             if fault["type"] == "extra_forbidden":
                 message = unknown("setting", name, [*model.model_fields, *Placement.model_fields])
             faults.setdefault(name, message)

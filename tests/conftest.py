@@ -6,6 +6,11 @@ import torch
 
 from nes_nb.data.load import load_data
 from nes_nb.data.splits import Data
+from nes_nb.presets import resolve
+from nes_nb.searchers.context import Context
+from nes_nb.searchers.oneshot import plan_search
+from nes_nb.training.store import Store
+from nes_nb.training.workers import Workers
 
 matplotlib.use("agg")
 torch.set_num_threads(1)  # the tests' networks are too small to gain from more
@@ -17,3 +22,31 @@ def tiny() -> Data:
     data = load_data(train_size=64, image_size=12)
     val, test = data.val.take(slice(60)), data.test.take(slice(50))
     return Data("tiny", data.classes, data.train, val, test)
+
+
+@pytest.fixture
+def make_context(tiny, tmp_path):
+    """Contexts for pool methods at the smoke preset, all on one store."""
+
+    def make(kind=Context, **given):
+        settings = resolve("nes-rs", "smoke", kind="pool", **given)
+        return kind(settings, Workers(Store(tmp_path / "store", tiny, "cpu")))
+
+    return make
+
+
+@pytest.fixture
+def make_searcher(tiny):
+    """One-shot searchers at the smoke preset."""
+
+    def make(kind, data=tiny, preset="smoke", device="cpu", **given):
+        search = plan_search(resolve(kind.__name__.lower(), preset, **given), data)
+        return kind(search, data, torch.device(device))
+
+    return make
+
+
+@pytest.fixture
+def in_tmp(tmp_path, monkeypatch):
+    """Work in an empty folder."""
+    monkeypatch.chdir(tmp_path)

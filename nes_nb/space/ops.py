@@ -59,7 +59,7 @@ class Depthwise(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         channels_last = input.stride(1) == 1
-        if self.dilation[0] == 2 and self.training and input.is_cpu and channels_last:
+        if self.dilation[0] == 2 and torch.is_grad_enabled() and input.is_cpu and channels_last:
             return _by_parity(input, self.weight, self.stride[0])
         return super().forward(input)
 

@@ -7,6 +7,7 @@ __all__ = ['VERSION', 'Record', 'Job', 'Candidate', 'NetworkLearner', 'Store', '
            'predictions', 'pool', 'finished']
 
 # %% ../../nbs/api/training/store.ipynb #6f762592
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -92,12 +93,14 @@ class Store:
         with self.lock(job):
             if record := self.record(job):  # another process did it while we waited
                 return record
+            start = time.perf_counter()
             try:
                 with computing(job.recipe.threads, job.recipe.deterministic):
                     record = {"status": "done", "hardware": hardware(self.device)}
                     record |= work(checkpoint)
             except Diverged as error:
-                record = {"status": "failed", "error": str(error), "seconds": 0.0}
+                seconds = time.perf_counter() - start
+                record = {"status": "failed", "error": str(error), "seconds": seconds}
             write_json(checkpoint.with_name("record.json"), record | {"job": job.model_dump()})
             if record["status"] == "done":
                 checkpoint.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from ..data.splits import Data
-from ..progress import progress
+from ..progress import progress, silence
 from .loop import total_steps
 from .store import Candidate, Record, Store, train
 
@@ -58,7 +58,7 @@ def _open(folder: Path, fingerprint: str, device: str) -> Store:
 
 
 def _work(folder: Path, candidate: Candidate, device: str) -> None:
-    with progress("", 0, show=False):
+    with silence():
         train(_open(folder, candidate.data, device), candidate)
 
 # %% ../../nbs/api/training/workers.ipynb #dd12189e
