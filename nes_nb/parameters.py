@@ -24,8 +24,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
 # %% ../nbs/api/parameters.ipynb #af6c0a57
 def frontend() -> str:
     "Who runs this code: a `lab` with a person at it, a `batch` runner of notebooks, or a `script`."
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    kernel = getattr(shell, "kernel", None)
+    ipython = sys.modules.get("IPython")
+    kernel = getattr(ipython.get_ipython(), "kernel", None) if ipython else None
     if kernel is None:
         return "script"
     return "lab" if kernel.get_parent().get("content", {}).get("allow_stdin") else "batch"

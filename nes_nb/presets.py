@@ -26,7 +26,7 @@ _SMOKE: Layers = {
 }
 
 _QUICK: Layers = {
-    "all": {"epochs": 6, "batch_size": 64, "lr": 0.1, "weight_decay": 3e-4, "clip": 5}
+    "all": {"epochs": 5, "batch_size": 64, "lr": 0.1, "weight_decay": 3e-4, "clip": 5}
     | {"nesterov": True, "channels": 16},
     "heads": {"backbone": "wrn-10-1", "cells": 2},
     "darts": {"channels": 8, "cells": 3},

@@ -1,5 +1,9 @@
 """Fixtures for the exported and the hand-written tests."""
 
+import hashlib
+import json
+from pathlib import Path
+
 import matplotlib
 import pytest
 import torch
@@ -50,3 +54,20 @@ def make_searcher(tiny):
 def in_tmp(tmp_path, monkeypatch):
     """Work in an empty folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def outcome():
+    """All that two equal runs have in common: everything but how long they took."""
+
+    def timeless(value):
+        if isinstance(value, dict):
+            return {key: timeless(item) for key, item in value.items() if key != "seconds"}
+        return [*map(timeless, value)] if isinstance(value, list) else value
+
+    def read(folder):
+        records = {path.name: json.loads(path.read_text()) for path in Path(folder).glob("*.json")}
+        weights = hashlib.sha256(Path(folder, "model.safetensors").read_bytes()).hexdigest()
+        return timeless(records), weights
+
+    return read

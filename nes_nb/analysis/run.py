@@ -7,6 +7,7 @@ __all__ = ['Picture', 'Run']
 
 # %% ../../nbs/api/analysis/run.ipynb #e3c8ba14
 import html
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,6 +18,7 @@ from . import figures
 from .plots import plot_reliability
 from ..ensemble.model import Ensemble, load
 from ..files import atomic, read_json
+from ..settings import Settings, Strategy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,6 +96,10 @@ class Run:
             if name in names or not names
         }
 
+    def describe_settings(self) -> str:
+        "The settings as a paragraph, less those that do not apply to the method."
+        return _describe(self)
+
     def table(self) -> "pd.DataFrame":
         "The ensemble's metrics, and each member's on the test set."
         return _table(self.result)
@@ -121,6 +127,20 @@ def _table(result: dict[str, Any]) -> "pd.DataFrame":
     return pd.DataFrame(list(rows.values()), list(rows), columns)
 
 
+def _describe(run: Run) -> str:
+    names = [*Settings.model_fields]
+    unused: list[str] = []
+    if "search" not in run.trace:
+        unused += [*Strategy.model_fields, *(name for name in names if name.startswith("search_"))]
+    if "pool" not in run.trace:
+        unused += names[names.index("pool_size") : names.index("shift")]
+    order = dict.fromkeys(["method", "M", "preset", "seed", *run.settings])
+    shown = [k for k in order if k not in unused and run.settings[k] not in (None, "")]
+    return textwrap.fill(
+        ", ".join(f"{k}={run.settings[k]}" for k in shown), 100, break_on_hyphens=False
+    )
+
+# %% ../../nbs/api/analysis/run.ipynb #7a065ac3
 def _summary(run: Run) -> list[str]:
     result, test = run.result, run.metrics["test"]
     data, seconds = result["dataset"], result["seconds"]

@@ -136,8 +136,8 @@ def enough(settings: Settings, size: int) -> int:
 def best(context: Context, candidates: Sequence[Candidate]) -> Candidate:
     "The one of `candidates` with the lowest validation NLL."
     trained, predictions = _judged(context, candidates, need=1)
-    context.trace["picks"] = select(predictions, 1).members
-    return trained[context.trace["picks"][0]]
+    (winner,) = context.trace["picks"] = select(predictions, 1).members
+    return trained[winner]
 
 
 def choose(context: Context, candidates: Sequence[Candidate]) -> Choice:

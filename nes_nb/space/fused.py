@@ -18,7 +18,7 @@ from .supernet import Layout, Supernet, batch_norm, entry
 
 # %% ../../nbs/api/space/fused.ipynb #02cb9227
 def _lanes(x: Tensor, count: int) -> Tensor:
-    return x.permute(0, 2, 3, 1).unflatten(3, (count, -1))
+    return torch.unflatten(x.permute(0, 2, 3, 1), 3, (count, -1))
 
 
 def _image(x: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class Fan(nn.Module):
             if not bank.pruned and for_every_edge is None:
                 for_every_edge = torch.cat([x] * self.edges, 1)
             total = bank(x if bank.pruned else for_every_edge, scales[name], total)
-        return total.unflatten(3, (self.edges, self.heads)).unbind(3)
+        return torch.unflatten(total, 3, (self.edges, self.heads)).unbind(3)
 
 # %% ../../nbs/api/space/fused.ipynb #38c8d806
 class FusedCell(nn.Module):
@@ -117,7 +117,7 @@ class FusedCell(nn.Module):
         mixed: dict[int, Tensor] = {}
         bypassed: dict[int, Tensor] = {}
         for source, fan in enumerate(self.fans):
-            active, bypass = _split(states[source], self.width, fan.stride == 2)
+            active, bypass = _split(states[source], self.width, self.position == 0 and source < 2)
             for edge, term in zip(_LEAVING[source], fan(active, scales[source]), strict=True):
                 target = EDGES[edge][1]
                 mixed[target] = _add(mixed.get(target), term)
@@ -213,7 +213,8 @@ def pack(net: FusedSupernet, plain: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def unpack(net: FusedSupernet, fused: Mapping[str, Tensor]) -> dict[str, Tensor]:
     "Tensors named as in `net`, cut up and named for the plain supernet."
-    plain, table = {}, _tensors(net)
+    plain: dict[str, Tensor] = {}
+    table = _tensors(net)
     for name, tensor in fused.items():
         parts = [tensor] if table[name] == [name] else tensor.chunk(len(table[name]))
         plain.update(zip(table[name], parts, strict=True))

@@ -36,7 +36,7 @@ batch_norm: Norm = partial(nn.BatchNorm2d, affine=False, track_running_stats=Fal
 # %% ../../nbs/api/space/supernet.ipynb #ff3919ad
 def shuffle(x: Tensor, divisor: int) -> Tensor:
     "Interleave `divisor` equal blocks of channels."
-    return x.unflatten(1, (divisor, -1)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(x, 1, (divisor, -1)).transpose(1, 2).flatten(1, 2)
 
 # %% ../../nbs/api/space/supernet.ipynb #0d332336
 class MixedEdge(nn.Module):

@@ -96,10 +96,10 @@ class Workers(ExitStack):
             bar.skip(sum(steps.values()) - sum(steps[one] for one in missing))
             if self.executor is None and min(self.count, len(missing)) > 1:
                 self.executor = self._spawn()
-            if self.executor is not None and missing:
-                shared = store.folder.resolve() / "data" / store.data.fingerprint
-                if not (shared / "data.json").exists():
-                    store.data.save(shared)
+            shared = store.folder / "data" / store.data.fingerprint
+            if (self.executor or len(steps) > 1) and not (shared / "data.json").exists():
+                store.data.save(shared)  # for the workers, and for selecting again later
+            if self.executor is not None:
                 where, device = store.folder.resolve(), str(store.device)
                 futures = {self.executor.submit(_work, where, one, device): one for one in missing}
                 for future in as_completed(futures):

@@ -1,0 +1,37 @@
+# Every target sets up .venv first. Pass notebook parameters as: make run ARGS="-p M 5"
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run setup test export lab bench
+
+run: $(READY)
+	$(BIN)/papermill nbs/05_search.ipynb out.ipynb $(ARGS)
+
+setup: $(READY)
+
+$(READY): settings.ini setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@
+
+export: $(READY)
+	$(BIN)/ruff format nbs scripts tests setup.py
+	$(BIN)/nbdev-clean
+	$(BIN)/python scripts/export.py
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python scripts/export.py --check
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --path nbs/api --n-workers 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+lab: $(READY)
+	$(BIN)/jupyter lab nbs/05_search.ipynb
+
+bench: $(READY)
+	$(BIN)/papermill --cwd nbs nbs/14_speed.ipynb nbs/14_speed.ipynb $(ARGS)
+	$(BIN)/nbdev-clean --fname nbs/14_speed.ipynb
+	@cat nbs/results/speed.json

@@ -1,0 +1,190 @@
+"""What every method must do, in every space that it runs in."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import nes_nb as nes
+from nes_nb.data.shift import shifted
+from nes_nb.searchers import methods
+from nes_nb.searchers.context import choose
+from nes_nb.searchers.drnas import DrNAS
+from nes_nb.searchers.methods import Method, method_named, register
+from nes_nb.searchers.pcdarts import PCDarts
+from nes_nb.searchers.randomnas import RandomNAS
+from nes_nb.space.spaces import SPACES
+
+pytestmark = pytest.mark.usefixtures("in_tmp")
+
+SMOKE = {"preset": "smoke", "device": "cpu", "workers": 1, "figures": False}
+CASES = [
+    (method, space)
+    for method in nes.METHODS
+    for space in (["heads"] if method_named(method).multi_headed else SPACES)
+]
+
+
+def nll_of(model, split, calibrated=False):
+    probs = model.predict_proba(split.images, calibrated=calibrated)
+    return -np.log(probs[np.arange(len(split)), split.labels]).mean()
+
+
+def trained(store="runs/store"):
+    return {path.parent.name for path in Path(store).glob("candidates/*/record.json")}
+
+
+@pytest.mark.parametrize(("method", "space"), CASES)
+def test_a_method_saves_m_members_that_give_its_metrics_and_repeats(method, space, tiny, outcome):
+    given = {"space": space, "pool_size": 4, **SMOKE}
+    if method == "deepens-fixed":
+        given["architecture"] = SPACES[space].published[-1]
+    run, again = (nes.search(tiny, method, 2, run_dir=f"{name}/run", **given) for name in "ab")
+    assert outcome(run.folder) == outcome(again.folder)
+
+    result = json.loads(Path("a/run/result.json").read_text())
+    keys = "format method M settings dataset architectures parameters metrics seconds versions"
+    assert result.keys() >= {*keys.split(), "hardware"}
+    assert [SPACES[space].parse(text) for text in run.architectures] == run.architectures
+
+    model = nes.load("a/run")
+    assert len(run.architectures) == len(model.member_logits(tiny.test.images)) == 2
+    assert len(model.networks) == (1 if method_named(method).multi_headed else 2)
+    assert result["parameters"] == sum(parameter.numel() for parameter in model.parameters())
+    assert nll_of(model, tiny.val) == pytest.approx(run.metrics["val"]["nll"], abs=1e-4)
+    assert nll_of(model, tiny.test) == pytest.approx(run.metrics["test"]["nll"], abs=1e-4)
+    calibrated = nll_of(model, tiny.test, calibrated=True)
+    assert calibrated == pytest.approx(run.metrics["calibrated"]["nll"], abs=1e-4)
+    wrong = model.predict_proba(tiny.test.images).argmax(1) != tiny.test.labels.numpy()
+    assert wrong.mean() == pytest.approx(run.metrics["test"]["error"])
+
+
+@pytest.mark.parametrize("M", [1, 3, 5, 10])
+@pytest.mark.parametrize("method", ["pcdarts", "drnas", "randomnas"])
+def test_each_searcher_works_for_each_ensemble_size(method, M, tiny):
+    run = nes.search(tiny, method, M, cells=1, search_epochs=2, epochs=1, **SMOKE)
+    assert len(set(run.architectures)) == M == len(run.model.member_logits(tiny.val.images))
+    test = run.metrics["test"]
+    assert test["oracle_nll"] - 1e-6 <= test["nll"] <= test["member_nll"] + 1e-6
+
+
+@pytest.mark.parametrize("kind", [PCDarts, DrNAS, RandomNAS])
+def test_a_few_steps_run_at_the_papers_size(kind, make_searcher):
+    images = torch.randint(256, (130, 3, 32, 32), dtype=torch.uint8)
+    data = nes.load_data((images.repeat(2, 1, 1, 1), torch.arange(260) % 100))
+    searcher = make_searcher(kind, data, "paper", search_batch_size=4)
+    assert searcher.net.features(images[:2]).shape == (2, 64, 16, 16)
+    for epoch in (0, 20, 25, 49):  # in warm-up and after it, in both stages of DrNAS
+        searcher.begin_epoch(epoch)
+        assert searcher.step(images[:4], torch.arange(4)).isfinite()
+    assert searcher.probe(images[:2]).shape == (3, 2, 100)
+
+
+@pytest.mark.parametrize(
+    ("shape", "classes"),
+    [((1, 7, 7), 2), ((1, 28, 28), 3), ((3, 33, 31), 12), ((3, 224, 224), 2), ((1, 1, 1), 2)],
+)
+@pytest.mark.parametrize("method", ["pcdarts", "drnas", "randomnas", "deepens-sample"])
+def test_awkward_images_and_a_last_batch_of_one_work(method, shape, classes):
+    images = torch.randint(256, (49, *shape), dtype=torch.uint8)
+    source = images, torch.arange(49) % classes
+    given = {"train_size": 17, "batch_size": 8, "epochs": 1, "search_epochs": 2, **SMOKE}
+    run = nes.search(source, method, 2, space="darts" if "deepens" in method else None, **given)
+    probs = run.model.predict_proba(images[:3])
+    assert probs.shape == (3, classes)
+    np.testing.assert_allclose(run.model.predict_proba(images[:1]), probs[:1], atol=1e-5)
+    assert ("resized from 224x224 to 64x64" in repr(run)) == (shape[1] == 224)
+
+
+@pytest.mark.parametrize("method", ["drnas", "nes-re"])
+def test_test_and_conformal_data_steer_nothing(method, tiny):
+    labels = tiny.val.labels.clone()
+    labels[tiny.conformal_rows] = 0
+    test = replace(tiny.test, images=255 - tiny.test.images, labels=tiny.test.labels.flip(0))
+    other = replace(tiny, val=replace(tiny.val, labels=labels), test=test)
+    first, second = (nes.search(data, method, 2, **SMOKE) for data in (tiny, other))
+    assert first.metrics["test"] != second.metrics["test"]
+    for name in ("model.json", "model.safetensors"):
+        assert (first.folder / name).read_bytes() == (second.folder / name).read_bytes()
+
+
+def test_methods_train_only_what_the_store_lacks(tiny):
+    first = nes.search(tiny, "nes-rs", 2, pool_size=4, **SMOKE)
+    stamps = {path: path.stat().st_mtime_ns for path in Path("runs").rglob("weights.*")}
+    assert len(trained()) == 4
+    deep = nes.search(tiny, "deepens-rs", 2, pool_size=4, **SMOKE)
+    assert len(trained()) == 4 + 2
+    assert deep.result["seconds"]["search"] == first.result["seconds"]["search"]
+    nes.search(tiny, "nes-rs", 3, pool_size=7, **SMOKE)
+    assert len(trained()) == 4 + 2 + 3
+    assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
+
+
+def test_a_change_to_the_final_training_reuses_the_search(tiny):
+    first, second = (nes.search(tiny, "pcdarts", 2, epochs=n, **SMOKE) for n in (1, 2))
+    assert first.result["seconds"]["search"] == second.result["seconds"]["search"]
+    assert len(trained()) == 2
+
+
+@pytest.mark.parametrize("rule", ["forward-replace", "top-m", "diverse", "stacked"])
+def test_every_selection_rule_saves_the_model_that_it_reports(rule, tiny):
+    size = 2 if rule == "forward-replace" else 4
+    run = nes.search(tiny, "nes-rs", 3, pool_size=size, selection=rule, **SMOKE)
+    assert len(run.architectures) == 3 and (run.model.weights is not None) == (rule == "stacked")
+    assert nll_of(run.model, tiny.test) == pytest.approx(run.metrics["test"]["nll"], abs=1e-4)
+
+
+def test_a_run_selects_on_shifted_validation_data_and_reports_by_severity(tiny):
+    run = nes.search(tiny, "nes-rs", 2, shift=True, select_severity=4, **SMOKE)
+    assert list(run.metrics["shift"]) == list("012345") and "approximation" in repr(run)
+    for severity, metrics in run.metrics["shift"].items():
+        nll = nll_of(run.model, shifted(tiny, "test", int(severity)))
+        assert nll == pytest.approx(metrics["nll"], abs=1e-4)
+    judged = shifted(tiny, "val", 4).take(tiny.selection_rows)
+    assert nll_of(run.model, judged) == pytest.approx(run.trace["pick_nll"][-1], abs=1e-4)
+    assert len(list(Path("runs/store/data").glob("*/*-shift*"))) == 5 + 1
+    assert list(run.figures()) == ["pool", "cells", "training", "reliability", "shift"]
+
+
+def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
+    given = SMOKE | {"method": "nes-re", "M": 2, "brood": 2}
+    alone = nes.search(tiny, **given, run_dir="a/run")
+    side_by_side = nes.search(tiny, **given | {"workers": 2}, run_dir="b/run")
+    with ThreadPoolExecutor(1) as executor:
+        handed_out = nes.search(tiny, **given, executor=executor, run_dir="c/run")
+    assert outcome(alone.folder) == outcome(side_by_side.folder) == outcome(handed_out.folder)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"method": "nes-re", "M": 5, "pool_size": 4}, "M=5 members from a pool of 4"),
+        ({"method": "hyperdeepens", "M": 5, "pool_size": 4}, "M=5 members from a pool of 4"),
+        ({"backbone": "resnet", "search_backbone": "stem"}, "Unknown backbone 'resnet'"),
+        ({"method": "nes-rs", "space": "darts", "backbone": "stem"}, "has no backbone"),
+        ({"channels": 10}, "multiple of 4"),
+        ({"final_divisor": 3}, "multiple of 3"),
+        ({"search_epochs": 1}, "two stages"),
+        ({"train_size": 65}, "64 training images"),
+        ({"shift": True, "frost_dir": "nowhere"}, "nowhere"),
+        ({"executor": "cloud"}, "executor is 'cloud'"),
+    ],
+)
+def test_impossible_settings_are_refused_before_any_training(given, cause, tiny):
+    with pytest.raises((ValueError, FileNotFoundError), match=cause):
+        nes.search(tiny, **SMOKE | given)
+    assert [path for path in Path().rglob("*") if path.is_file() and path.name != "lock"] == []
+
+
+def test_a_registered_method_runs_like_a_built_in_one(tiny, monkeypatch):
+    monkeypatch.setattr(methods, "_TABLE", dict(methods._TABLE))
+    monkeypatch.setattr(methods, "METHODS", list(methods.METHODS))
+    register("evens", Method(lambda context: choose(context, [*map(context.draw, (0, 2, 4))])))
+    assert nes.search(tiny, "evens", 2, **SMOKE).result["method"] == "evens" == methods.METHODS[-1]
+    assert len(trained()) == 3
+    with pytest.raises(ValueError, match="taken"):
+        register("drnas", method_named("evens"))
