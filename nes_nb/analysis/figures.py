@@ -36,7 +36,7 @@ def _by_epoch(ax: "Axes", history: History, label: str) -> None:
 def plot_search(history: History) -> list["Axes"]:
     "The supernet's training loss, held-out NLL and diversity, by epoch."
     labels = {"loss": "Training loss (equation 1)", "nll": "Held-out ensemble NLL"}
-    labels["jsd"] = "Divergence between heads (nats)"
+    labels["jsd"] = "JSD between heads (nats)"
     axes = panels(3, size=(3.4, 2.7))
     for ax, (key, label) in zip(axes, labels.items(), strict=True):
         ax.plot([line["epoch"] for line in history], [line[key] for line in history], ".-")

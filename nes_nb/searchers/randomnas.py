@@ -64,9 +64,11 @@ class RandomNAS(Searcher[PlainSupernet]):
         ensembles = [self.sample(rng) for _ in range(strategy.samples)]
         rough = score(self.net, ensembles, self.held_out_batches(strategy.score_batches))
         finalists = np.argsort(rough, kind="stable")[: strategy.finalists].tolist()
-        exact = score(self.net, [ensembles[index] for index in finalists], self.held_out_batches())
-        winner = ensembles[finalists[np.argmin(exact)]]
-        return winner, {"scores": rough, "finalists": finalists, "final_scores": exact}
+        best = [ensembles[index] for index in finalists]
+        exact = score(self.net, best, self.held_out_batches())
+        notes = {"scores": rough, "finalists": finalists, "final_scores": exact}
+        texts = [[str(cell) for cell in cells] for cells in best]
+        return best[np.argmin(exact)], notes | {"final_cells": texts}
 
 
 def randomnas(context: Context) -> Choice:
