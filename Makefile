@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run setup test export lab bench
+.PHONY: run setup test export lab bench docs
 
 run: $(READY)
 	$(BIN)/papermill nbs/05_search.ipynb out.ipynb $(ARGS)
@@ -35,3 +35,9 @@ bench: $(READY)
 	$(BIN)/papermill --cwd nbs nbs/14_speed.ipynb nbs/14_speed.ipynb $(ARGS)
 	$(BIN)/nbdev-clean --fname nbs/14_speed.ipynb
 	@cat nbs/results/speed.json
+
+docs: $(READY)
+	@command -v quarto >/dev/null || { \
+		echo "make docs needs Quarto: https://quarto.org/docs/get-started/ or conda-forge's quarto."; \
+		exit 1; }
+	QUARTO_PYTHON=$(abspath $(BIN))/python quarto render

@@ -1,0 +1,128 @@
+project:
+  type: website
+  output-dir: _site
+  render:
+    - nbs/**/*.ipynb
+    - nbs/guide/*.md
+
+execute:
+  enabled: false
+
+ipynb-filters:
+  - scripts/site_filter.py
+
+format:
+  html:
+    theme: cosmo
+    toc: true
+    html-math-method: mathml
+    code-overflow: scroll
+
+website:
+  title: nes_nb
+  search: true
+  page-navigation: true
+  sidebar:
+    style: docked
+    collapse-level: 1
+    contents:
+      - nbs/index.ipynb
+      - section: Guide
+        contents:
+          - nbs/guide/methods.md
+          - nbs/guide/data.md
+          - nbs/guide/runs.md
+          - nbs/guide/results.md
+          - nbs/guide/departures.md
+          - nbs/guide/developing.md
+      - section: Notebooks to run
+        contents:
+          - nbs/01_data.ipynb
+          - nbs/02_space.ipynb
+          - nbs/03_train.ipynb
+          - nbs/04_select.ipynb
+          - nbs/05_search.ipynb
+          - nbs/14_speed.ipynb
+      - section: Search spaces
+        contents:
+          - nbs/api/space/ops.ipynb
+          - nbs/api/space/cell.ipynb
+          - nbs/api/space/stack.ipynb
+          - nbs/api/space/backbone.ipynb
+          - nbs/api/space/network.ipynb
+          - nbs/api/space/heads.ipynb
+          - nbs/api/space/darts.ipynb
+          - nbs/api/space/nb201.ipynb
+          - nbs/api/space/spaces.ipynb
+          - nbs/api/space/draw.ipynb
+          - nbs/api/space/supernet.ipynb
+          - nbs/api/space/fused.ipynb
+      - section: Ensembles
+        contents:
+          - nbs/api/ensemble/losses.ipynb
+          - nbs/api/ensemble/metrics.ipynb
+          - nbs/api/ensemble/pool.ipynb
+          - nbs/api/ensemble/selection.ipynb
+          - nbs/api/ensemble/calibration.ipynb
+          - nbs/api/ensemble/model.ipynb
+      - section: Training
+        contents:
+          - nbs/api/training/loop.ipynb
+          - nbs/api/training/store.ipynb
+          - nbs/api/training/workers.ipynb
+      - section: Methods
+        contents:
+          - nbs/api/searchers/context.ipynb
+          - nbs/api/searchers/oneshot.ipynb
+          - nbs/api/searchers/differentiable.ipynb
+          - nbs/api/searchers/pcdarts.ipynb
+          - nbs/api/searchers/drnas.ipynb
+          - nbs/api/searchers/widening.ipynb
+          - nbs/api/searchers/randomnas.ipynb
+          - nbs/api/searchers/nes.ipynb
+          - nbs/api/searchers/deepens.ipynb
+          - nbs/api/searchers/mhe.ipynb
+          - nbs/api/searchers/methods.ipynb
+      - section: Data
+        contents:
+          - nbs/api/data/splits.ipynb
+          - nbs/api/data/load.ipynb
+          - nbs/api/data/images.ipynb
+          - nbs/api/data/folders.ipynb
+          - nbs/api/data/named.ipynb
+          - nbs/api/data/copies.ipynb
+          - nbs/api/data/formats.ipynb
+          - nbs/api/data/batches.ipynb
+      - section: Shift
+        contents:
+          - nbs/api/data/shift.ipynb
+          - nbs/api/data/corruptions/table.ipynb
+          - nbs/api/data/corruptions/pixels.ipynb
+          - nbs/api/data/corruptions/noise.ipynb
+          - nbs/api/data/corruptions/blur.ipynb
+          - nbs/api/data/corruptions/weather.ipynb
+          - nbs/api/data/corruptions/frost.ipynb
+          - nbs/api/data/corruptions/spatter.ipynb
+          - nbs/api/data/corruptions/digital.ipynb
+      - section: Analysis
+        contents:
+          - nbs/api/analysis/report.ipynb
+          - nbs/api/analysis/run.ipynb
+          - nbs/api/analysis/offers.ipynb
+          - nbs/api/analysis/figures.ipynb
+          - nbs/api/analysis/plots.ipynb
+          - nbs/api/analysis/diagrams.ipynb
+          - nbs/api/analysis/gallery.ipynb
+          - nbs/api/analysis/style.ipynb
+          - nbs/api/analysis/benchmark.ipynb
+      - section: Basics
+        contents:
+          - nbs/api/init.ipynb
+          - nbs/api/job.ipynb
+          - nbs/api/settings.ipynb
+          - nbs/api/presets.ipynb
+          - nbs/api/seeds.ipynb
+          - nbs/api/files.ipynb
+          - nbs/api/devices.ipynb
+          - nbs/api/progress.ipynb
+          - nbs/api/parameters.ipynb

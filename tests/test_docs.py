@@ -1,0 +1,52 @@
+"""The guide's example runs, its links lead somewhere, and the site lists every page."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+import nes_nb as nes
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    path
+    for pattern in ("nbs/**/*.ipynb", "nbs/guide/*.md")
+    for path in sorted(ROOT.glob(pattern))
+    if ".ipynb_checkpoints" not in path.parts
+]
+
+
+def prose(path):
+    if path.suffix == ".md":
+        return path.read_text("utf-8")
+    return "\n".join(c.source for c in nbformat.read(path, 4).cells if c.cell_type == "markdown")
+
+
+def test_every_link_to_a_file_leads_to_one():
+    links = [
+        (page, target)
+        for page in [ROOT / "README.md", *PAGES]
+        for target in re.findall(r"\]\((?!https?:)([\w./-]+\.\w+)", prose(page))
+    ]
+    assert links and [link for link in links if not (link[0].parent / link[1]).exists()] == []
+
+
+def test_the_sidebar_lists_every_page():
+    listed = re.findall(r"- (nbs/[\w/]+\.\w+)", (ROOT / "_quarto.yml").read_text())
+    assert sorted(listed) == sorted(page.relative_to(ROOT).as_posix() for page in PAGES)
+
+
+def test_the_guide_lists_every_method():
+    assert set(nes.METHODS) <= set(re.findall(r"`([\w-]+)`", prose(ROOT / "nbs/guide/methods.md")))
+
+
+@pytest.mark.usefixtures("in_tmp")
+def test_the_guides_new_method_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", prose(ROOT / "nbs/guide/developing.md"), re.S)
+    Path("example.py").write_text(code)
+    subprocess.run([sys.executable, "example.py"], check=True)
+    (folder,) = Path("runs").glob("*-hill-climb-M3-*")
+    assert len(nes.Run(folder).trace["pool"]) == 6
