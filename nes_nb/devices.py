@@ -92,6 +92,6 @@ def hardware(device: torch.device) -> dict[str, str | int]:
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return {
         "cpu": model[1] if model else platform.processor() or platform.machine(),
-        "cores": torch.get_num_threads(),
+        "threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
     }

@@ -16,7 +16,8 @@ from typing import Any
 from .analysis.report import write_run
 from .analysis.run import Run
 from .data.load import Source, load_data
-from .data.shift import check_frost
+from .data.named import DATASETS
+from .data.shift import check_frost, frost_hashes
 from .data.splits import Data
 from .devices import pick_device
 from .files import Frozen, read_json, write_json
@@ -24,13 +25,15 @@ from .progress import silence
 from .searchers.context import Context
 from .searchers.methods import method_named, settings_for
 from .settings import Placement, Settings, checked
-from .training.store import Store
+from .training.store import VERSION, Store
 from .training.workers import Workers, workers_that_fit
 
 # %% ../nbs/api/job.ipynb #bb0ca9a6
 class _Identity(Frozen):
     settings: Settings
     data: str  # the fingerprint
+    version: int  # of the training code
+    frost: list[str] = []  # hashes of the photos
 
     def folder(self, dataset: str) -> Path:
         name, s = re.sub(r"[^\w-]+", "-", dataset).strip("-")[:40] or "data", self.settings
@@ -39,22 +42,36 @@ class _Identity(Frozen):
     def differences(self, other: "_Identity") -> list[str]:
         ours, theirs = self.settings.model_dump(mode="json"), other.settings.model_dump(mode="json")
         lines = [f"{k}: {theirs[k]!r} there, {v!r} now" for k, v in ours.items() if v != theirs[k]]
+        lines += ["frost_dir: other photos"] * (self.frost != other.frost)
         return lines + ["dataset: other images or labels"] * (self.data != other.data)
 
 # %% ../nbs/api/job.ipynb #0d07fa00
+_FILES = ("model.json", "model.safetensors", "trace.json", "result.json")
+
+
+def _check_outside(source: Source, where: Placement) -> None:
+    "Refuse to write into a folder of images, where the output would pass for a class next time."
+    if isinstance(source, str | Path) and source not in DATASETS and source != "":
+        for folder in filter(None, (where.run_dir or Path("runs"), where.store_dir)):
+            if folder.resolve().is_relative_to(Path(source).expanduser().resolve()):
+                raise ValueError(
+                    f"{folder} would lie inside the dataset {source}. Set run_dir and store_dir to "
+                    "folders outside it."
+                )
+
+# %% ../nbs/api/job.ipynb #5bf37856
 def _check_folder(folder: Path, identity: _Identity) -> None:
     "Refuse a folder that holds another run, or files that this run would write over."
     if (folder / "settings.json").exists():
         stored = read_json(folder / "settings.json")
-        earlier = _Identity(settings=stored["settings"], data=stored["data"])
+        earlier = _Identity(**{name: value for name, value in stored.items() if name != "format"})
         if lines := identity.differences(earlier):
             raise ValueError(
                 f"{folder} holds a run with other settings. Choose another run_dir, or leave it "
                 "unset. The differences:\n  " + "\n  ".join(lines)
             )
         return
-    ours = ["result.json", "model.json", "model.safetensors", "trace.json", "figures"]
-    if folder.is_file() or any((folder / name).exists() for name in ours):
+    if folder.is_file() or any((folder / name).exists() for name in (*_FILES, "figures")):
         raise ValueError(
             f"{folder} holds files that a run would write over. Choose another run_dir."
         )
@@ -91,16 +108,21 @@ def search(
 ) -> Run:
     "Find, train, evaluate and save an ensemble. A finished run is returned as it is."
     options = {name: value for name, value in options.items() if value is not None}
-    where = checked(Placement, {k: options.pop(k) for k in Placement.model_fields if k in options})
+    data = options.pop("dataset", data)  # its name in the notebooks
+    data = str(data) if isinstance(data, int) else data  # papermill's reading of a folder "2024"
+    placement = {name: options.pop(name) for name in Placement.model_fields if name in options}
+    where = checked(Placement, {name: value for name, value in placement.items() if value != ""})
     name = data.name if isinstance(data, Data) else data if isinstance(data, str) else ""
     settings = settings_for(method, name, M=M, preset=preset, seed=seed, **options)
     device = pick_device(where.device)
     check_frost(settings.frost_dir)
+    _check_outside(data, where)
     data = _load(data, settings, where, exact="train_size" in options)
-    identity = _Identity(settings=settings, data=data.fingerprint)
+    frost = frost_hashes(settings.frost_dir)
+    identity = _Identity(settings=settings, data=data.fingerprint, version=VERSION, frost=frost)
     folder = where.run_dir or identity.folder(data.name)
     _check_folder(folder, identity)
-    if (folder / "result.json").exists():
+    if all((folder / name).exists() for name in _FILES):
         return Run(folder)
     beside = folder.parent if folder.name not in ("", "..") else folder / ".."
     store = Store(where.store_dir or beside / "store", data, where.device)
@@ -115,9 +137,10 @@ def search(
 # %% ../nbs/api/job.ipynb #29380bc7
 def train(data: Source, architectures: str | Sequence[str], **options: Any) -> Run:
     "Train, evaluate and save an ensemble of given architectures. Options are those of `search`."
-    text = (
-        ";".join(architectures) if isinstance(architectures, list | tuple) else str(architectures)
-    )
+    several = type(architectures) in (list, tuple)  # a Genotype from other code is a named tuple
+    text = ";".join(map(str, architectures)) if several else str(architectures)
+    if "method" in options:
+        raise ValueError("train takes architectures and no method. To use a method, call search.")
     M = options.pop("M", None)
     M = text.count(";") + 1 if M is None else M
     return search(data, "given", M, architecture=text, **options)

@@ -33,8 +33,8 @@ _QUICK: Layers = {
     "nb201": {"channels": 8, "cells": 1},
     "one-shot": {"search_epochs": 6, "search_size": 4096, "warmup": 0.34, "arch_lr": 0.03}
     | {"samples": 100, "score_batches": 2, "finalists": 5},
-    "pool": {"epochs": 4, "pool_size": 16, "population": 8, "parents": 3, "brood": 2, "threads": 1},
-    "mhe-rs": {"pool_size": 6},
+    "pool": {"pool_size": 12, "population": 6, "parents": 3, "brood": 2, "threads": 1},
+    "mhe-rs": {"pool_size": 4},
 }
 
 # %% ../nbs/api/presets.ipynb #cee826c7
@@ -68,6 +68,7 @@ def resolve(
     *,
     kind: str = "one-shot",  # of the method: one-shot, pool or single
     dataset: str = "",
+    selects: bool = True,  # whether a pool method picks M members, and not one winner
     **given: Any,
 ) -> Settings:
     "The settings of a run: the preset's values, overridden by those `given` that are not None."
@@ -78,7 +79,6 @@ def resolve(
         values |= PRESETS[preset].get(layer, {})
     given = {name: value for name, value in given.items() if value is not None}
     settings = checked(Settings, values | given)
-    fixed = "pool_size" in given | PRESETS[preset].get(method, {})
-    if kind == "pool" and not fixed and settings.pool_size <= settings.M:
+    if kind == "pool" and selects and "pool_size" not in given and settings.pool_size <= settings.M:
         return settings.model_copy(update={"pool_size": 2 * settings.M})
     return settings

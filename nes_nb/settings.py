@@ -40,7 +40,7 @@ class Recipe(Frozen):
     batch_size: Annotated[Whole, Field(ge=2)]  # batch normalisation needs two
     lr: Positive
     weight_decay: Amount
-    momentum: Annotated[Share, Field(gt=0)] = 0.9
+    momentum: Share = 0.9
     nesterov: bool = False
     clip: Amount = 0  # largest gradient norm; 0 for no clipping
     label_smoothing: Share = 0
@@ -116,7 +116,7 @@ class Placement(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
-    device: str = "auto"
+    device: Annotated[str, BeforeValidator(str)] = "auto"
     workers: Count | None = None  # networks trained at once; None for as many as fit
     executor: Literal["local"] | Executor = "local"
     run_dir: Folder | None = None

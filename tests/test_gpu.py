@@ -9,6 +9,7 @@ from nes_nb import devices
 from nes_nb.searchers.drnas import DrNAS
 from nes_nb.searchers.pcdarts import PCDarts
 from nes_nb.searchers.randomnas import RandomNAS
+from nes_nb.space.ops import EXTRA_OPS, OPS, make_op
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -35,6 +36,18 @@ def test_a_step_reads_no_value_and_makes_no_tensor_on_the_wrong_device(
     searcher = make_searcher(kind, device="meta", warmup=0, M=2, cells=1)
     searcher.begin_epoch(0)
     assert searcher.step(searcher.split.images, searcher.split.labels).is_meta
+
+
+@gpu
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("name", OPS + EXTRA_OPS)
+def test_an_operation_has_the_cpus_outputs_and_gradients(name, stride):
+    op, x, found = make_op(name, 8, stride).double(), torch.randn(4, 8, 9, 7).double(), []
+    for device in map(torch.device, ("cpu", "cuda")):
+        moved = x.to(device, memory_format=torch.channels_last).requires_grad_()
+        y = devices.place(op, device)(moved)
+        found.append([y, *torch.autograd.grad(y.sin().sum(), [moved, *op.parameters()])])
+    torch.testing.assert_close(*found, check_device=False)
 
 
 @gpu

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import nes_nb as nes
 from nes_nb.data.shift import shifted
@@ -134,6 +135,7 @@ def test_a_change_to_the_final_training_reuses_the_search(tiny):
 def test_every_selection_rule_saves_the_model_that_it_reports(rule, tiny):
     size = 2 if rule == "forward-replace" else 4
     run = nes.search(tiny, "nes-rs", 3, pool_size=size, selection=rule, **SMOKE)
+    assert run.result["parameters"] == sum(p.numel() for p in run.model.parameters())
     assert len(run.architectures) == 3 and (run.model.weights is not None) == (rule == "stacked")
     assert nll_of(run.model, tiny.test) == pytest.approx(run.metrics["test"]["nll"], abs=1e-4)
 
@@ -154,7 +156,7 @@ def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
     given = SMOKE | {"method": "nes-re", "M": 2, "brood": 2}
     alone = nes.search(tiny, **given, run_dir="a/run")
     side_by_side = nes.search(tiny, **given | {"workers": 2}, run_dir="b/run")
-    with ThreadPoolExecutor(1) as executor:
+    with ThreadPoolExecutor(3) as executor:
         handed_out = nes.search(tiny, **given, executor=executor, run_dir="c/run")
     assert outcome(alone.folder) == outcome(side_by_side.folder) == outcome(handed_out.folder)
 
@@ -171,6 +173,7 @@ def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
         ({"search_epochs": 1}, "two stages"),
         ({"train_size": 65}, "64 training images"),
         ({"shift": True, "frost_dir": "nowhere"}, "nowhere"),
+        ({"method": "nes-rs", "space": "nb201", "drop_path": 0.1}, "no drop_path"),
         ({"executor": "cloud"}, "executor is 'cloud'"),
     ],
 )
@@ -188,3 +191,30 @@ def test_a_registered_method_runs_like_a_built_in_one(tiny, monkeypatch):
     assert len(trained()) == 3
     with pytest.raises(ValueError, match="taken"):
         register("drnas", method_named("evens"))
+
+
+def test_validation_data_cut_from_the_test_split_is_not_confused_with_it(tiny):
+    data = replace(tiny, val=tiny.test.take(slice(25)), test=tiny.test.take(slice(25, 50)))
+    run = nes.search(data, "deepens-sample", 2, **SMOKE)
+    assert nll_of(run.model, data.val) == pytest.approx(run.metrics["val"]["nll"], abs=1e-4)
+    assert nll_of(run.model, data.test) == pytest.approx(run.metrics["test"]["nll"], abs=1e-4)
+
+
+def test_hyperdeepens_records_the_settings_that_it_chose(tiny):
+    run = nes.search(tiny, "hyperdeepens", 2, architecture="wrn-block", **SMOKE)
+    chosen = run.result["candidates"]
+    assert len({one["recipe"]["weight_decay"] for one in chosen}) == 2
+    assert [run.trace["pool"][i]["hash"] for i in run.trace["picks"]] == [c["hash"] for c in chosen]
+    assert "selection=forward" in run.describe_settings()
+    assert "population" not in run.describe_settings()
+
+
+def test_other_frost_photos_make_another_run(tiny):
+    Path("frost").mkdir()
+    folders = set()
+    for shade in (0, 255):
+        Image.new("L", (200, 200), shade).save("frost/a.png")
+        folders.add(
+            nes.search(tiny, "mhe-sample", 1, shift=True, frost_dir="frost", **SMOKE).folder
+        )
+    assert len(folders) == 2

@@ -1,10 +1,13 @@
 """A run that is killed goes on where it was, and ends as an unbroken one does."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -85,3 +88,11 @@ def test_workers_stop_when_their_run_is_killed(tiny):
     for checkpoint in checkpoints:  # a living worker would never let go of its lock
         with FileLock(checkpoint.with_name("lock"), timeout=60):
             assert not checkpoint.with_name("record.json").exists()
+
+
+def test_a_worker_that_dies_is_explained(tiny):
+    with (
+        ProcessPoolExecutor(1, get_context("spawn"), os._exit, (1,)) as doomed,
+        pytest.raises(RuntimeError, match="worker process died.*same command"),
+    ):
+        nes.search(tiny, "deepens-sample", **GIVEN, executor=doomed)

@@ -19,7 +19,6 @@ import nes_nb
 from .run import Run
 from ..data.shift import frost_note
 from ..data.splits import Split
-from ..devices import hardware
 from ..ensemble.calibration import apply_temperature, fit_temperature
 from ..ensemble.metrics import average, evaluate, reliability
 from ..ensemble.model import Ensemble, save
@@ -28,7 +27,7 @@ from ..progress import progress
 from ..searchers.context import Choice, Context
 from ..space.ops import count_parameters
 from ..space.spaces import warn_if_degenerate
-from ..training.store import network, predictions, train
+from ..training.store import VERSION, network, predictions, train
 
 # %% ../../nbs/api/analysis/report.ipynb #74de4864
 def _logits(context: Context, choice: Choice, split: Split) -> Tensor:
@@ -69,27 +68,38 @@ def _evaluate(context: Context, choice: Choice) -> dict[str, Any]:
     return {"temperature": temperature, "metrics": metrics, "members": members}
 
 # %% ../../nbs/api/analysis/report.ipynb #cf725b72
-def _provenance(context: Context) -> dict[str, Any]:
+def _notes(context: Context) -> list[str]:
+    s, data, records = context.settings, context.data, [r for _, r in context.jobs.values()]
+    notes = [*data.notes]
+    if (brightest := int(data.train.images.max())) < 32:
+        notes.append(f"The images are almost black: no value is above {brightest} of 255.")
+    for split in (data.val, data.test):
+        if absent := len(data.classes) - len(split.labels.unique()):
+            notes.append(f"{absent} of the classes have no image in the {split.name} split.")
+    if failed := sum(record["status"] == "failed" for record in records):
+        notes.append(f"{failed} network(s) diverged and were left out.")
+    if len({str(record["hardware"]) for record in records if "hardware" in record}) > 1:
+        notes.append("The seconds add up work from different hardware or thread counts.")
+    return notes + [frost_note(s.frost_dir)] * s.shift
+
+# %% ../../nbs/api/analysis/report.ipynb #c4a45bff
+def _provenance(context: Context, choice: Choice) -> dict[str, Any]:
     s, data = context.settings, context.data
     sizes = {"train": len(data.train), "val": len(data.val), "test": len(data.test)}
     identity = {"name": data.name, "fingerprint": data.fingerprint, "classes": data.classes}
-    failed = sum(record["status"] == "failed" for _, record in context.jobs.values())
-    notes = [*data.notes]
-    notes += [f"{failed} network(s) diverged and were left out."] if failed else []
-    notes += [frost_note(s.frost_dir)] if s.shift else []
-    libraries = {"torch": str(torch.__version__), "numpy": np.__version__}
+    ours = {"nes_nb": nes_nb.__version__, "training": VERSION, "python": platform.python_version()}
     return {
         "method": s.method,
         "M": s.M,
         "settings": s.model_dump(mode="json"),
         "dataset": identity | {"shape": list(data.shape)} | sizes,
-        "notes": notes,
+        "notes": _notes(context),
         "seconds": {"search": context.seconds("search"), "train": context.seconds("train")},
-        "versions": {"nes_nb": nes_nb.__version__, "python": platform.python_version()} | libraries,
-        "hardware": hardware(context.store.device),
+        "versions": ours | {"torch": str(torch.__version__), "numpy": np.__version__},
+        "hardware": train(context.store, choice.members[0])["hardware"],
     }
 
-# %% ../../nbs/api/analysis/report.ipynb #c4a45bff
+# %% ../../nbs/api/analysis/report.ipynb #3a9771b1
 def write_run(context: Context, choice: Choice, folder: Path, figures: bool = True) -> Run:
     "Evaluate `choice`, and save it in `folder` as a finished run."
     store, s = context.store, context.settings
@@ -105,9 +115,9 @@ def write_run(context: Context, choice: Choice, folder: Path, figures: bool = Tr
     save(model, folder)
     context.trace["training"] = [train(store, member)["history"] for member in trained]
     write_json(folder / "trace.json", context.trace)
-    found = {"architectures": architectures, "parameters": count_parameters(model)}
-    stored = {"candidates": [member.digest() for member in choice.members]}
-    result = _provenance(context) | found | evaluation | stored
+    found = {"architectures": architectures, "parameters": sum(map(count_parameters, networks))}
+    sources = [{"hash": one.digest(), "recipe": one.recipe.model_dump()} for one in choice.members]
+    result = _provenance(context, choice) | found | evaluation | {"candidates": sources}
     if figures:
         Run(folder, result).figures()
     write_json(folder / "result.json", result)

@@ -97,7 +97,7 @@ class Run:
         }
 
     def describe_settings(self) -> str:
-        "The settings as a paragraph, less those that do not apply to the method."
+        "The settings as a paragraph, less those of other kinds of method."
         return _describe(self)
 
     def table(self) -> "pd.DataFrame":
@@ -127,6 +127,14 @@ def _table(result: dict[str, Any]) -> "pd.DataFrame":
     return pd.DataFrame(list(rows.values()), list(rows), columns)
 
 
+_OWN = {
+    "drnas": ("final_divisor", "keep_ops", "dirichlet_kl"),
+    "randomnas": ("samples", "score_batches", "finalists", "score_norm"),
+    "nes-re": ("population", "parents", "brood", "evolve_severity"),
+    "hyperdeepens": ("stratify",),
+}
+
+
 def _describe(run: Run) -> str:
     names = [*Settings.model_fields]
     unused: list[str] = []
@@ -134,6 +142,11 @@ def _describe(run: Run) -> str:
         unused += [*Strategy.model_fields, *(name for name in names if name.startswith("search_"))]
     if "pool" not in run.trace:
         unused += names[names.index("pool_size") : names.index("shift")]
+    if "pick_nll" not in run.trace:
+        unused += ["selection", "diversity_weight"]
+    unused += [
+        name for method, own in _OWN.items() if method != run.result["method"] for name in own
+    ]
     order = dict.fromkeys(["method", "M", "preset", "seed", *run.settings])
     shown = [k for k in order if k not in unused and run.settings[k] not in (None, "")]
     return textwrap.fill(

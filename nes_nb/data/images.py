@@ -6,8 +6,9 @@
 __all__ = ['Images', 'MAX_SIZE', 'resize', 'fitted_size', 'read_image', 'as_images']
 
 # %% ../../nbs/api/data/images.ipynb #f5fdc02a
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -46,6 +47,11 @@ def _as_bytes(array: NDArray[Any]) -> Tensor:
 def _channels_first(pixels: Tensor, shape: tuple[int, int, int] | None) -> Tensor:
     found = tuple(pixels.shape)
     if pixels.ndim == 2:
+        if shape and found != shape[1:] and found[1] == math.prod(shape):
+            raise ValueError(
+                f"Got an array of shape {found}, which looks like flattened images of shape "
+                f"{shape}. Reshape it to (N, C, H, W); for one image, give (1, C, H, W)."
+            )
         return pixels[None, None]
     if pixels.ndim == 3:
         if shape is not None and found[1:] == shape[1:]:
@@ -106,7 +112,9 @@ def _as_shown(image: Image.Image) -> Tensor:
     if image.mode == "F":
         return _as_bytes(np.array(image))[None, None]
     if image.mode.startswith("I"):
-        return _as_bytes(np.rint(np.array(image) / 257).astype(np.int32))[None, None]
+        values = np.array(image)
+        step = 1 if image.mode == "I" and values.max() <= 255 else 257  # "I" states no range
+        return _as_bytes(np.rint(values / step).astype(np.int32))[None, None]
     channels = 1 if image.mode in ("1", "L", "LA") else 3
     mode = "RGBA" if image.has_transparency_data else "L" if channels == 1 else "RGB"
     pixels = torch.from_numpy(np.atleast_3d(np.array(image.convert(mode))))
@@ -132,6 +140,7 @@ def _plain(images: Any) -> Any:
         return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
     if isinstance(images, str | os.PathLike | Image.Image):
         return images
+    images = list(images) if isinstance(images, Iterator) else images
     first = images[0] if isinstance(images, Sequence) and images else None
     if not isinstance(first, Tensor | np.ndarray | Image.Image | str | os.PathLike):
         images = np.asarray(images)

@@ -146,6 +146,9 @@ class _Contents:
     test: Split
 
     def __post_init__(self) -> None:
+        for name in ("train", "val", "test"):  # predictions are filed under these names
+            if (split := getattr(self, name)).name != name:
+                object.__setattr__(self, name, replace(split, name=name))
         _check(self.classes, self._splits)
 
     @property

@@ -7,6 +7,7 @@ __all__ = ['average', 'reliability', 'evaluate']
 
 # %% ../../nbs/api/ensemble/metrics.ipynb #c0908496
 import math
+import warnings
 from numbers import Integral
 from typing import Any
 
@@ -43,6 +44,18 @@ def _logits(values: Tensor | ArrayLike, name: str = "logits") -> Tensor:
     return logits if logits.ndim == 3 else logits[None]
 
 # %% ../../nbs/api/ensemble/metrics.ipynb #bd1dd626
+def _not_probs(logits: Tensor) -> Tensor:
+    "`logits`, after a warning if the first member's look like probabilities."
+    first = logits[0]
+    if len(first) > 1 and first.min() >= 0 and ((first.sum(1) - 1).abs() < 1e-3).all():
+        warnings.warn(
+            "These logits look like probabilities: every row is non-negative and sums to 1. "
+            "If they are, pass their logarithm.",
+            stacklevel=3,
+        )
+    return logits
+
+
 def _labels(values: Tensor | ArrayLike, logits: Tensor, name: str = "labels") -> Tensor:
     "One class index for each example of `logits`."
     labels, (examples, classes) = _numbers(values, name), logits.shape[-2:]
@@ -158,7 +171,7 @@ def evaluate(
     bins: int = 10,  # for the calibration error
 ) -> dict[str, float]:
     "The metrics of the ensemble of all members in `logits`."
-    log_probs = _log_probs(logits)
+    log_probs = _log_probs(_not_probs(_logits(logits)))
     labels, ensemble = _labels(labels, log_probs), _mix(log_probs, weights)
     true = log_probs[:, torch.arange(len(labels)), labels].double()  # (members, examples)
     votes = log_probs.argmax(2)

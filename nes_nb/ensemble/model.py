@@ -59,6 +59,8 @@ class Ensemble(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         "Every member's logits, (members, examples, classes), for uint8 images (N, C, H, W)."
+        if images.dtype != torch.uint8:  # floats in 0..1 would pass for black images
+            raise ValueError(f"Got {images.dtype} images. Give uint8, or use predict_proba.")
         return torch.cat([network(images) for network in self.networks])
 
     def member_logits(self, images: Any) -> Tensor:

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .metrics import _count, _finite, _labels, _logits, _mix, _numbers
+from .metrics import _count, _finite, _labels, _logits, _mix, _not_probs, _numbers
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -181,4 +181,4 @@ def forward_select(
 ) -> list[int]:
     "The indices of the `M` members that ForwardSelect picks, in order."
     rule: Rule = "forward-replace" if replacement else "forward"
-    return select(Pool.from_logits(logits, labels), M, rule).members
+    return select(Pool.from_logits(_not_probs(_logits(logits)), labels), M, rule).members

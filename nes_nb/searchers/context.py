@@ -117,7 +117,8 @@ def _judged(
     predictions = context.pool(trained, context.settings.select_severity)
     nll = (-predictions.true_log_probs.double().mean(1)).tolist()
     context.trace["pool"] = [
-        {"architectures": one.network.architectures, "nll": x if math.isfinite(x) else None}
+        {"hash": one.digest(), "architectures": one.network.architectures}
+        | {"nll": x if math.isfinite(x) else None}
         for one, x in zip(trained, nll, strict=True)
     ]
     return trained, predictions

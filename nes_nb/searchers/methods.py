@@ -31,6 +31,7 @@ class Method:
     kind: Literal["one-shot", "pool", "single"] = "pool"
     multi_headed: bool = False
     architecture: Literal["never", "optional", "required"] = "never"
+    selects: bool = True  # whether it picks M members from its pool, which must then hold that many
 
 
 _TABLE: dict[str, Method] = {
@@ -38,14 +39,14 @@ _TABLE: dict[str, Method] = {
     "drnas": Method(drnas, "one-shot", multi_headed=True),
     "randomnas": Method(randomnas, "one-shot", multi_headed=True),
     "mhe-sample": Method(mhe_sample, "single", multi_headed=True),
-    "mhe-rs": Method(mhe_rs, multi_headed=True),
-    "mhe-uniform-rs": Method(mhe_uniform_rs, multi_headed=True),
+    "mhe-rs": Method(mhe_rs, multi_headed=True, selects=False),
+    "mhe-uniform-rs": Method(mhe_uniform_rs, multi_headed=True, selects=False),
     "mhe-fs": Method(mhe_fs, multi_headed=True),
     "nes-rs": Method(nes_rs),
     "nes-re": Method(nes_re),
-    "deepens-sample": Method(deepens_sample),
-    "deepens-rs": Method(deepens),
-    "deepens-fixed": Method(deepens, architecture="required"),
+    "deepens-sample": Method(deepens_sample, selects=False),
+    "deepens-rs": Method(deepens, selects=False),
+    "deepens-fixed": Method(deepens, architecture="required", selects=False),
     "deepens-es": Method(deepens_es, architecture="optional"),
     "hyperdeepens": Method(hyperdeepens, architecture="optional"),
 }
@@ -102,6 +103,8 @@ def settings_for(name: str, dataset: str = "", **given: Any) -> Settings:
         raise ValueError(f"{name} is multi-headed, so it needs space 'heads', not {space!r}.")
     text = ";".join(SPACES[space].parse(part, dataset) for part in parts) if text else ""
     preset = given.pop("preset", None) or "quick"
-    return resolve(
-        name, preset, space, kind=method.kind, dataset=dataset, architecture=text, **given
-    )
+    needs: dict[str, Any] = {"kind": method.kind, "selects": method.selects, "dataset": dataset}
+    settings = resolve(name, preset, space, **needs, architecture=text, **given)
+    if space == "nb201" and (settings.drop_path or settings.channel_dropout):
+        raise ValueError("Cells of space 'nb201' have no drop_path or channel_dropout. Unset them.")
+    return settings

@@ -58,6 +58,12 @@ class RandomNAS(Searcher[PlainSupernet]):
     def logits(self, images: Tensor) -> Tensor:
         return self.net.sampled(self.net.features(images), self.sample(self.rng))
 
+    def end_epoch(self) -> dict[str, Any]:
+        self.net.train(self.strategy.score_norm == "batch")  # held-out images leave no statistics
+        line = super().end_epoch()
+        self.net.train()
+        return line
+
     def conclude(self) -> tuple[list[Cell], dict[str, Any]]:
         strategy, rng = self.strategy, generator(self.search.seed, "contest")
         self.net.train(strategy.score_norm == "batch")

@@ -94,14 +94,14 @@ def _cell(edges: list[Any], concat: list[Any]) -> Cell:
 # %% ../../nbs/api/space/darts.ipynb #8f6b25d0
 def parse_genotype(text: str) -> Genotype:
     "Read `Genotype(...)` or a published name, without running any of it."
-    if published := _PUBLISHED.get(text.strip().lower()):
+    if published := _PUBLISHED.get(text.strip().lower().replace("darts_v2", "darts")):
         return Genotype(*map(Cell.parse, published))
     if "Genotype" not in text:
         raise ValueError(
             f"{text!r} is not an architecture of space 'darts'. Give 'darts', 'amoebanet' or "
             "'Genotype(normal=[...], normal_concat=[...], reduce=[...], reduce_concat=[...])'."
         )
-    fields = _fields(text[text.index("Genotype") :].strip())
+    fields = _fields(text[text.index("Genotype") :].strip().rstrip("\"',;"))
     cells = []
     for kind in Genotype._fields:
         try:
@@ -135,7 +135,7 @@ class DartsSpace:
     "Networks of normal and reduction cells."
 
     name = "darts"
-    published: tuple[str, ...] = tuple(_PUBLISHED)
+    published: tuple[str, ...] = ("darts_v2", *_PUBLISHED)
 
     def sample(self, rng: np.random.Generator) -> str:
         return str(Genotype(sample_cell(rng), sample_cell(rng)))

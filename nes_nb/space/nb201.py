@@ -60,7 +60,8 @@ def _read(text: str, dataset: str = "") -> list[str]:
     for key in (name, f"{name}-{dataset}", f"{name}-cifar10"):
         if key in _PUBLISHED:
             return [_OPS[index] for index in _PUBLISHED[key]]
-    nodes = "".join(text.split()).split("+")
+    bare = re.sub(r"^[^|~]*(?=\|)|(?<=\|)[^|~]*$", "", text)  # without quotes or a printed wrapper
+    nodes = "".join(bare.split()).split("+")
     if len(nodes) != 3:
         raise ValueError(
             f"{text!r} is not an architecture of space 'nb201'. Give three nodes, as in "

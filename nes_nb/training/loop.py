@@ -70,7 +70,10 @@ class Learner(Generic[Net]):
     def adopt(self, net: Net) -> None:
         "Train `net` from now on, with a new optimiser."
         self.net, recipe = place(net, self.device).train(), self.recipe
-        options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "nesterov": recipe.nesterov}
+        options: dict[str, Any] = {
+            "weight_decay": recipe.weight_decay,
+            "nesterov": recipe.nesterov and recipe.momentum > 0,
+        }
         fused = True if self.device.type == "cpu" else None
         sgd = torch.optim.SGD(net.parameters(), recipe.lr, recipe.momentum, fused=fused, **options)
         for parameter in net.parameters():  # made now, so that it can be handed on

@@ -11,8 +11,8 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -57,8 +57,11 @@ def _open(folder: Path, fingerprint: str, device: str) -> Store:
     return Store(folder, Data.open(folder / "data" / fingerprint), device)
 
 
+_alone = threading.Lock()  # threads of one process would share PyTorch's random numbers
+
+
 def _work(folder: Path, candidate: Candidate, device: str) -> None:
-    with silence():
+    with _alone, silence():
         train(_open(folder, candidate.data, device), candidate)
 
 # %% ../../nbs/api/training/workers.ipynb #dd12189e
@@ -69,6 +72,21 @@ def workers_that_fit(device: torch.device, threads: int) -> int:
     return max(1, torch.get_num_threads() // threads) if threads else 1
 
 # %% ../../nbs/api/training/workers.ipynb #9bafd0cf
+def _hand_out(executor: Executor, store: Store, work: Sequence[Candidate]) -> Iterator[Candidate]:
+    "Submit all of `work`, and yield each candidate when it is in the store."
+    where, device = store.folder.resolve(), str(store.device)
+    try:
+        futures = {executor.submit(_work, where, one, device): one for one in work}
+        for future in as_completed(futures):
+            future.result()
+            yield futures[future]
+    except BrokenExecutor as error:
+        raise RuntimeError(
+            "A worker process died, most often for lack of memory. Give the same command again to "
+            "go on from the checkpoints, perhaps with fewer workers."
+        ) from error
+
+# %% ../../nbs/api/training/workers.ipynb #436fc066
 class Workers(ExitStack):
     "Trains candidates into a store. Leaving its `with` block stops the processes that it started."
 
@@ -100,9 +118,6 @@ class Workers(ExitStack):
             if (self.executor or len(steps) > 1) and not (shared / "data.json").exists():
                 store.data.save(shared)  # for the workers, and for selecting again later
             if self.executor is not None:
-                where, device = store.folder.resolve(), str(store.device)
-                futures = {self.executor.submit(_work, where, one, device): one for one in missing}
-                for future in as_completed(futures):
-                    future.result()
-                    bar.advance(steps[futures[future]])
+                for one in _hand_out(self.executor, store, missing):
+                    bar.advance(steps[one])
             return [train(store, one) for one in candidates]

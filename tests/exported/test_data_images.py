@@ -96,3 +96,13 @@ def test_bad_files_are_named(tmp_path):
     (tmp_path / "a.png").write_text("not a picture")
     with pytest.raises(ValueError, match="a.png cannot be read"):
         as_images(tmp_path / "a.png")
+
+
+def test_flattened_rows_are_not_taken_for_one_image():
+    with pytest.raises(ValueError, match="flattened"):
+        as_images(np.zeros((60, 64), np.uint8), (1, 8, 8))
+
+
+def test_paths_may_come_from_a_glob_and_bytes_may_be_stored_in_32_bits(tmp_path):
+    Image.fromarray(np.array([[0, 100, 255]], np.int32)).save(tmp_path / "a.tif")
+    assert as_images(tmp_path.glob("*.tif")).flatten().tolist() == [0, 100, 255]

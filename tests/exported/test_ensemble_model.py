@@ -46,3 +46,10 @@ def test_a_saved_model_loads_whole_and_ready(model, tmp_path):
     np.testing.assert_allclose(loaded.predict_proba(IMAGES), model.predict_proba(IMAGES), atol=1e-6)
     with pytest.raises(FileNotFoundError, match="finished run"):
         load(tmp_path / "elsewhere")
+
+
+def test_floats_are_scaled_by_predict_proba_and_refused_by_the_bare_module(model):
+    floats = torch.from_numpy(IMAGES).permute(0, 3, 1, 2) / 255
+    np.testing.assert_allclose(model.predict_proba(floats), model.predict_proba(IMAGES), atol=1e-6)
+    with pytest.raises(ValueError, match="Give uint8"):
+        model(floats)

@@ -127,3 +127,11 @@ def test_impossible_requests_are_explained(real):
     logits[2:] = torch.nan
     with pytest.raises(ValueError, match="10 have NaN"):
         forward_select(logits, labels, 3)
+
+
+def test_probabilities_in_place_of_logits_get_a_warning():
+    probs, labels = torch.rand(3, 5, 4).softmax(2), torch.arange(5) % 4
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        forward_select(probs, labels, 2)
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        evaluate(probs, labels)

@@ -35,5 +35,6 @@ def test_unset_values_take_the_presets_and_set_ones_win():
     assert resolve(epochs=99).epochs == 99
     assert resolve("nes-rs", "smoke", kind="pool", M=10).pool_size == 20
     assert resolve("nes-rs", "smoke", kind="pool", M=10, pool_size=4).pool_size == 4
+    assert resolve("mhe-rs", "paper", kind="pool", selects=False, M=30).pool_size == 25
     with pytest.raises(ValueError, match="Unknown preset 'fast'"):
         resolve(preset="fast")

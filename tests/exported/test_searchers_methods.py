@@ -32,3 +32,18 @@ def test_every_method_has_every_preset_in_every_space_that_it_runs_in(preset):
             text = SPACES[space].published[0] if method.architecture == "required" else None
             settings = settings_for(name, preset=preset, space=space, architecture=text)
             assert (settings.method, settings.space, settings.preset) == (name, space, preset)
+
+
+@pytest.mark.parametrize(
+    ("name", "pasted"),
+    [
+        ("gdas", "Structure(4 nodes with {})"),
+        ("gdas", "arch = '{}',"),
+        ("darts", '"{}"'),
+        ("darts", "DARTS_V2 = {},"),
+        ("darts", "DARTS_V2"),
+    ],
+)
+def test_a_pasted_architecture_is_the_same_run_as_its_name(name, pasted):
+    named = settings_for("deepens-fixed", architecture=name)
+    assert settings_for("deepens-fixed", architecture=pasted.format(named.architecture)) == named

@@ -32,3 +32,11 @@ def test_the_winner_is_the_finalist_with_the_lowest_nll(norm, make_searcher, tmp
     logits = torch.cat([net.sampled(net.features(batch.images), cells) for batch in batches], 1)
     nll = evaluate(logits, searcher.held_out.labels)["nll"]
     assert nll == pytest.approx(min(notes["final_scores"]), rel=1e-4)
+
+
+def test_running_statistics_come_from_training_images_only(make_searcher):
+    searcher = make_searcher(RandomNAS, score_norm="running")
+    searcher.begin_epoch(0)
+    before = [buffer.clone() for buffer in searcher.net.buffers()]
+    searcher.end_epoch()
+    assert all(map(torch.equal, before, searcher.net.buffers())) and searcher.net.training
