@@ -79,6 +79,7 @@ website:
           - nbs/api/searchers/drnas.ipynb
           - nbs/api/searchers/widening.ipynb
           - nbs/api/searchers/randomnas.ipynb
+          - nbs/api/searchers/hessian.ipynb
           - nbs/api/searchers/nes.ipynb
           - nbs/api/searchers/deepens.ipynb
           - nbs/api/searchers/mhe.ipynb

@@ -63,6 +63,12 @@ class Strategy(Frozen):
     final_divisor: Count = 2  # DrNAS, second stage
     keep_ops: Annotated[Count, Field(le=7)] = 4  # DrNAS: operations left on an edge after pruning
     dirichlet_kl: Amount = 0  # DrNAS: weight of the optional KL regulariser
+    hessian_every: Whole = 0  # epochs between measurements of the Hessian; 0 for none
+    early_stop: bool = False  # DARTS-ES: stop when the Hessian's largest eigenvalue rises
+    stop_window: Count = 5  # measurements that are averaged
+    stop_lag: Count = 4  # measurements between the two averages that are compared
+    stop_factor: Annotated[Positive, Field(gt=1)] = 1.3  # the rise that stops the search
+    stop_after: Whole = 10  # earliest epoch, counted from 0, whose cells may be returned
     samples: Count = 1000  # RandomNAS: ensembles scored
     score_batches: Count = 10  # RandomNAS: batches that each is scored on
     finalists: Count = 10  # RandomNAS: the best, scored again on all held-out images

@@ -131,4 +131,5 @@ def test_selecting_from_a_store_saves_a_model(tiny):
 def test_the_benchmark_runs():
     shown("14_speed", smoke=True, repeats=1)
     rows = json.loads(Path("results/speed.json").read_text())["rows"]
-    assert list(rows) == ["search_small", "search_paper", "selection", "selection_large"]
+    assert list(rows) == ["search_small", "search_paper", "hessian", "selection", "selection_large"]
+    assert rows["hessian"]["relative_error"] < 0.01

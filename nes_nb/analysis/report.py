@@ -78,6 +78,9 @@ def _notes(context: Context) -> list[str]:
             notes.append(f"{absent} of the classes have no image in the {split.name} split.")
     if failed := sum(record["status"] == "failed" for record in records):
         notes.append(f"{failed} network(s) diverged and were left out.")
+    if epoch := context.trace.get("returned_epoch"):
+        last = len(context.trace["search"])
+        notes.append(f"The search stopped after epoch {last}, with the cells of epoch {epoch}.")
     if len({str(record["hardware"]) for record in records if "hardware" in record}) > 1:
         notes.append("The seconds add up work from different hardware or thread counts.")
     return notes + [frost_note(s.frost_dir)] * s.shift

@@ -34,6 +34,8 @@ def _drawings(
         found["search"] = partial(figures.plot_search, history)
         if "weights" in history[0]:
             found["weights"] = partial(figures.plot_weights, history)
+        if "eigenvalue" in history[0]:
+            found["hessian"] = partial(figures.plot_hessian, history)
     if "scores" in trace:
         found["scores"] = partial(figures.plot_scores, trace["scores"], trace["finalists"])
     if "pool" in trace:
@@ -142,6 +144,8 @@ def _describe(run: Run) -> str:
         unused += [*Strategy.model_fields, *(name for name in names if name.startswith("search_"))]
     if "pool" not in run.trace:
         unused += names[names.index("pool_size") : names.index("shift")]
+    if not run.settings.get("early_stop"):
+        unused += ["early_stop", *(name for name in names if name.startswith("stop_"))]
     if "pick_nll" not in run.trace:
         unused += ["selection", "diversity_weight"]
     unused += [

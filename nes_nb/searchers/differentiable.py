@@ -6,6 +6,7 @@
 __all__ = ['Mixture', 'derive', 'frozen_epochs', 'Differentiable']
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #e72c459d
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,14 @@ from ..data.batches import train_batches
 from ..data.splits import Data
 from ..devices import autocast
 from ..ensemble.losses import architecture_loss
-from .oneshot import Search, Searcher
+from nes_nb.searchers.hessian import (
+    Product,
+    check_rule,
+    hessian_product,
+    largest_eigenvalue,
+    rollback,
+)
+from .oneshot import History, Search, Searcher
 from ..seeds import seeded
 from ..space.cell import EDGES, NODES, Cell
 from ..space.fused import FusedSupernet
@@ -43,12 +51,13 @@ def frozen_epochs(warmup: float, epochs: int) -> int:
     return min(round(warmup * epochs), epochs - 1)
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #29923edf
-class Differentiable(Searcher[FusedSupernet]):
+class _Alternating(Searcher[FusedSupernet]):
     "Alternates steps on the architecture weights and on the network weights."
 
     shapes: dict[str, tuple[int, ...]] = {"alpha": (len(EDGES), len(OPS))}  # for one head
 
     def __init__(self, search: Search, data: Data, device: torch.device) -> None:
+        check_rule(search.strategy, search.recipe.epochs)
         super().__init__(search, data, device)
         with seeded(search.seed, "architecture"):
             start = {k: torch.randn(search.layout.heads, *s) / 1000 for k, s in self.shapes.items()}
@@ -56,7 +65,7 @@ class Differentiable(Searcher[FusedSupernet]):
         rate, decay = self.strategy.arch_lr, self.strategy.arch_weight_decay
         adam = torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), weight_decay=decay)
         self.steer = Descent(adam)
-        self.frozen, self.stream = False, self._endless()
+        self.epoch, self.frozen, self.stream = 0, False, self._endless()
 
     def supernet(self) -> FusedSupernet:
         return FusedSupernet(self.search.layout, self.strategy.divisor)
@@ -78,6 +87,7 @@ class Differentiable(Searcher[FusedSupernet]):
             yield from train_batches(self.held_out, self.recipe.batch_size, self.recipe.augment)
 
     def begin_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
         self.frozen = epoch < frozen_epochs(self.strategy.warmup, self.recipe.epochs)
         self.stream = self._endless()  # a new shuffle, so that an epoch depends on no earlier one
 
@@ -102,14 +112,6 @@ class Differentiable(Searcher[FusedSupernet]):
             logits = self.net.mixed(features, *self.mixture())
         return architecture_loss(logits, labels, self.strategy.jsd_weight, self.strategy.diversity)
 
-    def conclude(self) -> tuple[list[Cell], dict[str, Any]]:
-        return [derive(head) for head in self.strength().detach()], {}
-
-    def end_epoch(self) -> dict[str, Any]:
-        weights = self.mixture(sample=False)[0].detach().double().round(decimals=4).tolist()
-        cells = [str(cell) for cell in self.conclude()[0]]
-        return super().end_epoch() | {"frozen": self.frozen, "weights": weights, "cells": cells}
-
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"arch": self.arch, "steer": self.steer.state_dict()}
 
@@ -118,3 +120,43 @@ class Differentiable(Searcher[FusedSupernet]):
         for name, value in self.arch.items():
             value.detach().copy_(saved["arch"][name].detach())
         self.steer.load_state_dict(saved["steer"])
+
+# %% ../../nbs/api/searchers/differentiable.ipynb #bd6e5620
+class Differentiable(_Alternating):
+    "A differentiable search that records its course, and may stop early."
+
+    def free(self) -> Tensor:
+        "Which of the flattened architecture weights are still in the search."
+        mask = torch.ones(sum(value.numel() for value in self.arch.values()), dtype=torch.bool)
+        mask[: self.net.alive.numel()] = self.net.alive.flatten()
+        return mask.to(self.device)
+
+    def curvature(self) -> tuple[Product, int]:
+        "Products with the Hessian of the architecture's loss, and the size of that matrix."
+        s, batch, free = self.strategy, self.held_out_batches(1)[0], self.free()
+        net = copy.deepcopy(self.net).requires_grad_(False)  # keeps its statistics out of ours
+        logits = net.mixed(net.features(batch.images), *self.mixture(sample=False))
+        loss = architecture_loss(logits, batch.labels, s.jsd_weight, s.diversity) + self.penalty()
+        product = hessian_product(loss, [*self.arch.values()], free, s.arch_weight_decay)
+        return product, int(free.sum())
+
+    def end_epoch(self) -> dict[str, Any]:
+        weights = self.mixture(sample=False)[0].detach().double().round(decimals=4).tolist()
+        cells, every = [str(cell) for cell in self.conclude()[0]], self.strategy.hessian_every
+        line = super().end_epoch() | {"frozen": self.frozen, "weights": weights, "cells": cells}
+        if every and (self.epoch % every == 0 or self.epoch == self.recipe.epochs - 1):
+            line["eigenvalue"] = largest_eigenvalue(*self.curvature())
+        return line
+
+    def _rollback(self, history: History) -> int | None:
+        due = history and "eigenvalue" in history[-1] and len(history) < self.recipe.epochs
+        values = [line["eigenvalue"] for line in history if "eigenvalue" in line]
+        return rollback(values, self.strategy) if due and self.strategy.early_stop else None
+
+    def stops(self, history: History) -> bool:
+        return self._rollback(history) is not None
+
+    def conclude(self, history: History = ()) -> tuple[list[Cell], dict[str, Any]]:
+        if (epoch := self._rollback(history)) is None:
+            return [derive(head) for head in self.strength().detach()], {}
+        return [*map(Cell.parse, history[epoch]["cells"])], {"returned_epoch": epoch + 1}

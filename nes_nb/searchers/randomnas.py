@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ..data.splits import Split
 from ..progress import progress
 from .context import Choice, Context
-from .oneshot import Searcher, one_shot
+from .oneshot import History, Searcher, one_shot
 from ..seeds import generator
 from ..space.cell import Cell, sample_cell
 from ..space.supernet import PlainSupernet, batch_norm
@@ -64,7 +64,7 @@ class RandomNAS(Searcher[PlainSupernet]):
         self.net.train()
         return line
 
-    def conclude(self) -> tuple[list[Cell], dict[str, Any]]:
+    def conclude(self, history: History = ()) -> tuple[list[Cell], dict[str, Any]]:
         strategy, rng = self.strategy, generator(self.search.seed, "contest")
         self.net.train(strategy.score_norm == "batch")
         ensembles = [self.sample(rng) for _ in range(strategy.samples)]
@@ -79,4 +79,8 @@ class RandomNAS(Searcher[PlainSupernet]):
 
 def randomnas(context: Context) -> Choice:
     "Search the heads with RandomNAS."
+    if context.settings.hessian_every or context.settings.early_stop:
+        raise ValueError(
+            "RandomNAS has no architecture weights, so no hessian_every or early_stop."
+        )
     return one_shot(context, RandomNAS)

@@ -99,6 +99,10 @@ class Learner(Generic[Net]):
         "What to add to the epoch's line in the history."
         return {}
 
+    def stops(self, history: list[dict[str, Any]]) -> bool:
+        "Whether to end early, after these epochs."
+        return False
+
     def state_dict(self) -> dict[str, Any]:
         return {"net": self.net.state_dict(), "descend": self.descend.state_dict()}
 
@@ -164,6 +168,9 @@ def fit(learner: Learner[Any], seed: int, checkpoint: Path) -> list[dict[str, An
     with progress("Training", steps) as bar:
         bar.skip(steps // epochs * len(history))
         for epoch in range(len(history), epochs):
+            if learner.stops(history):
+                bar.skip(steps // epochs * (epochs - epoch))
+                break
             start = time.perf_counter()
             with seeded(seed, "epoch", epoch, device=learner.device):
                 line = _epoch(learner, epoch, bar)
