@@ -1,4 +1,4 @@
-# Every target sets up .venv first. Pass notebook parameters as: make run ARGS="-p M 5"
+# Every target but docs sets up .venv first. Pass notebook parameters as: make run ARGS="-p M 5"
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
@@ -36,8 +36,8 @@ bench: $(READY)
 	$(BIN)/nbdev-clean --fname nbs/14_speed.ipynb
 	@cat nbs/results/speed.json
 
-docs: $(READY)
+docs:
 	@command -v quarto >/dev/null || { \
 		echo "make docs needs Quarto: https://quarto.org/docs/get-started/ or conda-forge's quarto."; \
 		exit 1; }
-	QUARTO_PYTHON=$(abspath $(BIN))/python quarto render
+	QUARTO_PYTHON=$$(command -v $(PYTHON)) quarto render
