@@ -25,7 +25,7 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/python scripts/export.py --check
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --path nbs/api --n-workers 2
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test nbs/api --n-workers 2
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lab: $(READY)

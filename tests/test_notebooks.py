@@ -69,10 +69,12 @@ def test_the_main_job_shows_its_work():
     assert f"{run.metrics['test']['nll']:.4f}" in text and "shift" not in run.metrics
 
 
-def test_progress_reaches_the_terminal_and_stays_out_of_the_notebook():
+def test_progress_reaches_the_terminal_and_stays_out_of_the_notebook(monkeypatch):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")  # with it, the kernel captures less than it would
     code = (
         "from nes_nb.progress import progress\n"
-        "with progress('Searching', 4) as bar:\n    bar.advance(2)\n    bar.meter.refresh()"
+        "with progress('Searching', 4) as bar:\n    bar.advance(2)\n    bar.meter.refresh()\n"
+        "import time; time.sleep(0.5)"
     )
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbformat.write(notebook, "bar.ipynb")

@@ -42,17 +42,12 @@ def derive(strength: Tensor) -> Cell:
             edges.append((OPS[ops[number]], EDGES[number][0]))
     return Cell(tuple(edges))
 
-# %% ../../nbs/api/searchers/differentiable.ipynb #404d0fff
+# %% ../../nbs/api/searchers/differentiable.ipynb #c8e758f1
 Mixture = tuple[Tensor, Tensor | None]  # weights of operations (M, 14, 7) and of edges (M, 14)
 
 
-def frozen_epochs(warmup: float, epochs: int) -> int:
-    "How many of `epochs` are warm-up. The last one never is."
-    return min(round(warmup * epochs), epochs - 1)
-
-# %% ../../nbs/api/searchers/differentiable.ipynb #29923edf
-class _Alternating(Searcher[FusedSupernet]):
-    "Alternates steps on the architecture weights and on the network weights."
+class _Relaxed(Searcher[FusedSupernet]):
+    "A fused supernet with architecture weights."
 
     shapes: dict[str, tuple[int, ...]] = {"alpha": (len(EDGES), len(OPS))}  # for one head
 
@@ -65,7 +60,6 @@ class _Alternating(Searcher[FusedSupernet]):
         rate, decay = self.strategy.arch_lr, self.strategy.arch_weight_decay
         adam = torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), weight_decay=decay)
         self.steer = Descent(adam)
-        self.epoch, self.frozen, self.stream = 0, False, self._endless()
 
     def supernet(self) -> FusedSupernet:
         return FusedSupernet(self.search.layout, self.strategy.divisor)
@@ -82,6 +76,36 @@ class _Alternating(Searcher[FusedSupernet]):
         "A regulariser on the architecture weights, besides Adam's weight decay."
         return 0.0
 
+    def logits(self, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            mixture = self.mixture()
+        return self.net.mixed(self.net.features(images), *mixture)
+
+    def probe(self, images: Tensor) -> Tensor:
+        return self.net.mixed(self.net.features(images), *self.mixture(sample=False))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"arch": self.arch, "steer": self.steer.state_dict()}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        super().load_state_dict(saved)
+        for name, value in self.arch.items():
+            value.detach().copy_(saved["arch"][name].detach())
+        self.steer.load_state_dict(saved["steer"])
+
+# %% ../../nbs/api/searchers/differentiable.ipynb #404d0fff
+def frozen_epochs(warmup: float, epochs: int) -> int:
+    "How many of `epochs` are warm-up. The last one never is."
+    return min(round(warmup * epochs), epochs - 1)
+
+# %% ../../nbs/api/searchers/differentiable.ipynb #29923edf
+class _Alternating(_Relaxed):
+    "Alternates steps on the architecture weights and on the network weights."
+
+    def __init__(self, search: Search, data: Data, device: torch.device) -> None:
+        super().__init__(search, data, device)
+        self.epoch, self.frozen, self.stream = 0, False, self._endless()
+
     def _endless(self) -> Iterator[tuple[Tensor, Tensor]]:
         while True:
             yield from train_batches(self.held_out, self.recipe.batch_size, self.recipe.augment)
@@ -90,14 +114,6 @@ class _Alternating(Searcher[FusedSupernet]):
         self.epoch = epoch
         self.frozen = epoch < frozen_epochs(self.strategy.warmup, self.recipe.epochs)
         self.stream = self._endless()  # a new shuffle, so that an epoch depends on no earlier one
-
-    def logits(self, images: Tensor) -> Tensor:
-        with torch.no_grad():
-            mixture = self.mixture()
-        return self.net.mixed(self.net.features(images), *mixture)
-
-    def probe(self, images: Tensor) -> Tensor:
-        return self.net.mixed(self.net.features(images), *self.mixture(sample=False))
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         if not self.frozen:
@@ -111,15 +127,6 @@ class _Alternating(Searcher[FusedSupernet]):
                 features = self.net.features(images)
             logits = self.net.mixed(features, *self.mixture())
         return architecture_loss(logits, labels, self.strategy.jsd_weight, self.strategy.diversity)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"arch": self.arch, "steer": self.steer.state_dict()}
-
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        super().load_state_dict(saved)
-        for name, value in self.arch.items():
-            value.detach().copy_(saved["arch"][name].detach())
-        self.steer.load_state_dict(saved["steer"])
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #bd6e5620
 class Differentiable(_Alternating):
