@@ -2,6 +2,7 @@ project:
   type: website
   output-dir: _site
   render:
+    - nbs/index.ipynb # first, so that the site opens on it
     - nbs/**/*.ipynb
     - nbs/guide/*.md
 
@@ -13,7 +14,11 @@ ipynb-filters:
 
 format:
   html:
-    theme: cosmo
+    theme: default
+    fontsize: 15px
+    grid:
+      body-width: 950px
+    tbl-colwidths: false
     toc: true
     html-math-method: mathml
     code-overflow: scroll

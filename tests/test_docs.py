@@ -35,7 +35,8 @@ def test_every_link_to_a_file_leads_to_one():
 
 
 def test_the_sidebar_lists_every_page():
-    listed = re.findall(r"- (nbs/[\w/]+\.\w+)", (ROOT / "_quarto.yml").read_text())
+    sidebar = (ROOT / "_quarto.yml").read_text().split("sidebar:")[1]
+    listed = re.findall(r"- (nbs/[\w/]+\.\w+)", sidebar)
     assert sorted(listed) == sorted(page.relative_to(ROOT).as_posix() for page in PAGES)
 
 
