@@ -9,7 +9,12 @@ here = Path(__file__).parent
 parser = ConfigParser()
 parser.read(here / "settings.ini", encoding="utf-8")
 meta = parser["DEFAULT"]
-notebooks = meta["notebook_requirements"].split()
+extras = {
+    name: meta[f"{name}_requirements"].split() for name in ("pretrained", "onnx", "slurm", "tune")
+}
+extras["notebooks"] = meta["notebook_requirements"].split()
+extras["all"] = [requirement for extra in extras.values() for requirement in extra]
+extras["dev"] = extras["all"] + meta["dev_requirements"].split()
 
 setup(
     name=meta["lib_name"],
@@ -25,5 +30,5 @@ setup(
     include_package_data=False,
     package_data={"nes_nb": ["py.typed", "assets/*"]},
     install_requires=meta["requirements"].split(),
-    extras_require={"notebooks": notebooks, "dev": notebooks + meta["dev_requirements"].split()},
+    extras_require=extras,
 )

@@ -81,15 +81,20 @@ class Context(Proposer):
         folder = self.store.folder / "data" / self.data.fingerprint
         self.split = cache(partial(shifted, self.data, cache=folder, frost_dir=settings.frost_dir))
 
+    def run(self, jobs: Sequence[Job], phase: Phase, label: str) -> list[Record]:
+        "The records of `jobs`, which are done if need be and are counted in the run's cost."
+        records = self.workers.train(jobs, label)
+        for job, record in zip(jobs, records, strict=True):
+            self.jobs.setdefault(job, (phase, record))
+        return records
+
     def train(
         self, candidates: Sequence[Candidate], phase: Phase = "train", need: int | None = None
     ) -> list[Candidate]:
         "Those `candidates` that train without diverging. At least `need` must, by default all."
         need = len(candidates) if need is None else need
         label = f"Training {len(candidates)} networks" if len(candidates) > 1 else "Training"
-        records = list(zip(candidates, self.workers.train(candidates, label), strict=True))
-        for candidate, record in records:
-            self.jobs.setdefault(candidate, (phase, record))
+        records = list(zip(candidates, self.run(candidates, phase, label), strict=True))
         done = [candidate for candidate, record in records if record["status"] == "done"]
         faults = [f"{self.store.path(c)}: {r['error']}" for c, r in records if c not in done]
         if len(done) < need:

@@ -6,15 +6,16 @@
 __all__ = ['Net', 'History', 'Search', 'plan_search', 'Searcher', 'run_search', 'one_shot']
 
 # %% ../../nbs/api/searchers/oneshot.ipynb #13f80e1e
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from ..data.splits import Data, Split
+from ..devices import clock
 from ..ensemble.losses import diversity
 from ..ensemble.metrics import evaluate
 from ..progress import progress
@@ -24,7 +25,7 @@ from ..settings import Recipe, Settings, Strategy, part
 from ..space.cell import Cell
 from ..space.supernet import Layout, Supernet
 from ..training.loop import Diverged, Learner, fit, total_steps
-from ..training.store import VERSION, Job, Record
+from ..training.store import VERSION, Job, Record, Store
 
 # %% ../../nbs/api/searchers/oneshot.ipynb #d562324a
 class Search(Job):
@@ -35,6 +36,16 @@ class Search(Job):
     layout: Layout
     strategy: Strategy
     size: int | None = None  # most training images to use
+    searcher: Any = Field(
+        None, exclude=True, repr=False
+    )  # its class; `method` stands for it on disk
+
+    def steps(self, data: Data) -> int:
+        half = self.size // 2 if self.size else (len(data.train) + 1) // 2
+        return total_steps(self.recipe, half)
+
+    def work(self, store: Store, checkpoint: Path) -> Record:
+        return run_search(self.searcher(self, store.data, store.device), checkpoint)
 
 
 def plan_search(s: Settings, data: Data) -> Search:
@@ -112,20 +123,17 @@ def run_search(searcher: Searcher[Any], checkpoint: Path) -> Record:
     "Train the supernet, going on from `checkpoint` if it exists, and pick the cells."
     with progress("Searching", total_steps(searcher.recipe, len(searcher.split))):
         history = fit(searcher, searcher.search.seed, checkpoint)
-    start = time.perf_counter()
+    start = clock(searcher.device)
     cells, notes = searcher.conclude(history)
-    seconds = sum(line["seconds"] for line in history) + time.perf_counter() - start
+    seconds = sum(line["seconds"] for line in history) + clock(searcher.device) - start
     return {"cells": list(map(str, cells)), "seconds": seconds, "history": history, "notes": notes}
 
 
 def one_shot(context: Context, kind: type[Searcher[Any]]) -> Choice:
     "Search with a searcher of this `kind`, then train what it found."
-    store, search = context.store, plan_search(context.settings, context.data)
-    record = store.once(
-        search, lambda checkpoint: run_search(kind(search, store.data, store.device), checkpoint)
-    )
+    search = plan_search(context.settings, context.data).model_copy(update={"searcher": kind})
+    (record,) = context.run([search], "search", "Searching")
     if record["status"] == "failed":
-        raise Diverged(f"The search diverged. {store.path(search)}: {record['error']}")
-    context.jobs[search] = ("search", record)
+        raise Diverged(f"The search diverged. {context.store.path(search)}: {record['error']}")
     context.trace |= {"search": record["history"], **record["notes"]}
     return Choice(context.train([context.candidate(record["cells"], "pool", 0)]))

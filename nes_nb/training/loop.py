@@ -8,7 +8,6 @@ __all__ = ['Net', 'Descent', 'cosine', 'Learner', 'Diverged', 'total_steps', 'fi
 # %% ../../nbs/api/training/loop.ipynb #177aeee5
 import math
 import pickle
-import time
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 
 from ..data.batches import steps_per_epoch, train_batches
 from ..data.splits import Split
-from ..devices import autocast, half_dtype, place
+from ..devices import autocast, clock, half_dtype, place
 from ..ensemble.losses import ensemble_loss
 from ..files import FORMAT, DamagedFile, atomic, check_format
 from ..progress import Bar, progress
@@ -171,10 +170,10 @@ def fit(learner: Learner[Any], seed: int, checkpoint: Path) -> list[dict[str, An
             if learner.stops(history):
                 bar.skip(steps // epochs * (epochs - epoch))
                 break
-            start = time.perf_counter()
+            start = clock(learner.device)
             with seeded(seed, "epoch", epoch, device=learner.device):
                 line = _epoch(learner, epoch, bar)
-            history.append(line | {"seconds": time.perf_counter() - start})
+            history.append(line | {"seconds": clock(learner.device) - start})
             saved = {"format": FORMAT, "learner": learner.state_dict(), "history": history}
             with atomic(checkpoint) as temporary:
                 torch.save(saved, temporary)

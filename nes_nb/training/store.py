@@ -7,7 +7,6 @@ __all__ = ['VERSION', 'Record', 'Job', 'Candidate', 'NetworkLearner', 'Store', '
            'predictions', 'pool', 'finished']
 
 # %% ../../nbs/api/training/store.ipynb #6f762592
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +16,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from ..data.splits import Data, Split
-from ..devices import computing, hardware, pick_device, place
+from ..devices import clock, computing, hardware, pick_device, place
 from ..ensemble.metrics import average
 from ..ensemble.model import blank, predict_logits
 from ..ensemble.pool import Pool
@@ -26,10 +25,11 @@ from ..seeds import seeded
 from ..settings import Recipe
 from ..space.network import Blueprint, Network
 from ..space.spaces import build
-from .loop import Diverged, Learner, fit
+from .loop import Diverged, Learner, fit, total_steps
 
 # %% ../../nbs/api/training/store.ipynb #2cd80cb7
 VERSION = 1
+Record = dict[str, Any]  # the outcome of a job
 
 
 class Job(Frozen):
@@ -41,12 +41,23 @@ class Job(Frozen):
     data: str  # the dataset's fingerprint
     version: int
 
+    def steps(self, data: Data) -> int:
+        "The number of optimiser steps."
+        return total_steps(self.recipe, len(data.train))
+
+    def work(self, store: "Store", checkpoint: Path) -> Record:
+        "Do the job, going on from `checkpoint` if it exists."
+        raise NotImplementedError
+
 
 class Candidate(Job):
     "The training of one network."
 
     shelf = "candidates"
     network: Blueprint
+
+    def work(self, store: "Store", checkpoint: Path) -> Record:
+        return _fit(store, self, checkpoint)
 
 # %% ../../nbs/api/training/store.ipynb #547e7787
 class NetworkLearner(Learner[Network]):
@@ -57,9 +68,6 @@ class NetworkLearner(Learner[Network]):
         self.net.set_dropout(recipe.drop_path * epoch / recipe.epochs, recipe.channel_dropout)
 
 # %% ../../nbs/api/training/store.ipynb #fba20d0c
-Record = dict[str, Any]
-
-
 class Store:
     "A folder of finished work, opened for one dataset and one device."
 
@@ -93,14 +101,14 @@ class Store:
         with self.lock(job):
             if record := self.record(job):  # another process did it while we waited
                 return record
-            start = time.perf_counter()
-            try:
-                with computing(job.recipe.threads, job.recipe.deterministic):
+            with computing(job.recipe.threads, job.recipe.deterministic):
+                start = clock(self.device)
+                try:
                     record = {"status": "done", "hardware": hardware(self.device)}
                     record |= work(checkpoint)
-            except Diverged as error:
-                seconds = time.perf_counter() - start
-                record = {"status": "failed", "error": str(error), "seconds": seconds}
+                except Diverged as error:
+                    seconds = clock(self.device) - start
+                    record = {"status": "failed", "error": str(error), "seconds": seconds}
             write_json(checkpoint.with_name("record.json"), record | {"job": job.model_dump()})
             if record["status"] == "done":
                 checkpoint.unlink(missing_ok=True)
@@ -129,9 +137,9 @@ def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     return {"seconds": sum(line["seconds"] for line in history), "history": history}
 
 
-def train(store: Store, candidate: Candidate) -> Record:
-    "Train `candidate` unless the store has it, and return its record."
-    return store.once(candidate, lambda checkpoint: _fit(store, candidate, checkpoint))
+def train(store: Store, job: Job) -> Record:
+    "Do `job` unless the store has it, and return its record."
+    return store.once(job, lambda checkpoint: job.work(store, checkpoint))
 
 # %% ../../nbs/api/training/store.ipynb #5f4c3da3
 def network(store: Store, candidate: Candidate) -> Network:

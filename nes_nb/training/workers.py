@@ -23,8 +23,7 @@ from filelock import FileLock, Timeout
 
 from ..data.splits import Data
 from ..progress import progress, silence
-from .loop import total_steps
-from .store import Candidate, Record, Store, train
+from .store import Job, Record, Store, train
 
 # %% ../../nbs/api/training/workers.ipynb #6947604c
 _seats: list[FileLock] = []  # held for as long as the worker lives
@@ -60,9 +59,9 @@ def _open(folder: Path, fingerprint: str, device: str) -> Store:
 _alone = threading.Lock()  # threads of one process would share PyTorch's random numbers
 
 
-def _work(folder: Path, candidate: Candidate, device: str) -> None:
+def _work(folder: Path, job: Job, device: str) -> None:
     with _alone, silence():
-        train(_open(folder, candidate.data, device), candidate)
+        train(_open(folder, job.data, device), job)
 
 # %% ../../nbs/api/training/workers.ipynb #dd12189e
 def workers_that_fit(device: torch.device, threads: int) -> int:
@@ -72,7 +71,7 @@ def workers_that_fit(device: torch.device, threads: int) -> int:
     return max(1, torch.get_num_threads() // threads) if threads else 1
 
 # %% ../../nbs/api/training/workers.ipynb #9bafd0cf
-def _hand_out(executor: Executor, store: Store, work: Sequence[Candidate]) -> Iterator[Candidate]:
+def _hand_out(executor: Executor, store: Store, work: Sequence[Job]) -> Iterator[Job]:
     "Submit all of `work`, and yield each candidate when it is in the store."
     where, device = store.folder.resolve(), str(store.device)
     try:
@@ -105,10 +104,10 @@ class Workers(ExitStack):
         self.callback(processes.shutdown, kill_workers=True)
         return cast(Executor, processes)
 
-    def train(self, candidates: Sequence[Candidate], label: str = "Training") -> list[Record]:
-        "The candidates' records, after training those that the store lacks."
+    def train(self, jobs: Sequence[Job], label: str = "Training") -> list[Record]:
+        "The jobs' records, after doing those that the store lacks."
         store = self.store
-        steps = {one: total_steps(one.recipe, len(store.data.train)) for one in candidates}
+        steps = {one: one.steps(store.data) for one in jobs}
         missing = [one for one in steps if store.record(one) is None]
         with progress(label, sum(steps.values())) as bar:
             bar.skip(sum(steps.values()) - sum(steps[one] for one in missing))
@@ -120,4 +119,4 @@ class Workers(ExitStack):
             if self.executor is not None:
                 for one in _hand_out(self.executor, store, missing):
                     bar.advance(steps[one])
-            return [train(store, one) for one in candidates]
+            return [train(store, one) for one in jobs]
