@@ -995,5 +995,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'nes_nb.training.workers._work': ('api/training/workers.html#_work', 'nes_nb/training/workers.py'),
                                          'nes_nb.training.workers.take_seat': ( 'api/training/workers.html#take_seat',
                                                                                 'nes_nb/training/workers.py'),
+                                         'nes_nb.training.workers.workers_for': ( 'api/training/workers.html#workers_for',
+                                                                                  'nes_nb/training/workers.py'),
                                          'nes_nb.training.workers.workers_that_fit': ( 'api/training/workers.html#workers_that_fit',
                                                                                        'nes_nb/training/workers.py')}}}
