@@ -41,9 +41,9 @@ _QUICK: Layers = {
 _CURVATURE = {"hessian_every": 1, "stop_window": 2, "stop_lag": 2, "stop_after": 2}
 _STUDY: Layers = {
     "all": {"epochs": 3, "batch_size": 64, "lr": 0.1, "weight_decay": 3e-4, "clip": 5}
-    | {"nesterov": True, "train_size": 3000, "image_size": 12, "threads": 1},
+    | {"nesterov": True, "train_size": 4000, "image_size": 12, "threads": 1},
     "heads": {"backbone": "wrn-10-1", "channels": 16, "cells": 1},
-    "darts": {"channels": 4, "cells": 2},
+    "darts": {"channels": 4, "cells": 3, "image_size": 8, "batch_size": 128, "lr": 0.15},
     "nb201": {"channels": 8, "cells": 1},
     "one-shot": {"search_epochs": 8, "search_size": 1024, "warmup": 0.25, "arch_lr": 0.03}
     | {"samples": 100, "score_batches": 2, "finalists": 5},
