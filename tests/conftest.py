@@ -71,3 +71,11 @@ def outcome():
         return timeless(records), weights
 
     return read
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep decoded images out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NES_NB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
