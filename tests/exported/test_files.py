@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from nes_nb.files import DamagedFile, atomic, read_json, read_tensors, write_json, write_tensors
 
@@ -29,3 +30,33 @@ def test_truncated_files_are_named(tmp_path):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
         with pytest.raises(DamagedFile, match=name):
             read(tmp_path / name)
+
+
+def test_no_flipped_bit_changes_what_is_read(tmp_path):
+    tensors = {"x": torch.arange(6.0).view(2, 3), "n": torch.tensor(7)}
+    write_json(tmp_path / "a.json", {"nll": [0.25, 31], "by": {10: "a", 9: "b"}}, sealed=True)
+    write_tensors(tmp_path / "b.safetensors", tensors)
+    readers = {
+        "a.json": lambda path: [read_json(path)[key] for key in ("nll", "by")],
+        "b.safetensors": lambda path: {k: v.tolist() for k, v in read_tensors(path).items()},
+    }
+    for name, read in readers.items():
+        path, refused = tmp_path / name, 0
+        whole, expected = path.read_bytes(), read(path)
+        for at in range(len(whole)):
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+            try:
+                assert read(path) == expected
+            except DamagedFile as error:
+                refused += name in str(error)
+        assert refused > 0.8 * len(whole)
+
+
+def test_checksums_are_optional_and_leave_an_ordinary_file(tmp_path):
+    tensors = {f"é{n}": torch.ones(n, 1).bfloat16().T for n in range(9)} | {"b": torch.tensor(True)}
+    old, new, again = (tmp_path / f"{name}.safetensors" for name in "abc")
+    save_file({k: v.contiguous() for k, v in tensors.items()}, old, {"format": "1"})
+    write_tensors(new, tensors), write_tensors(again, tensors)
+    for found in (read_tensors(old), read_tensors(new), load_file(new)):
+        torch.testing.assert_close(found, tensors)
+    assert new.read_bytes() == again.read_bytes()
