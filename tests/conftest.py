@@ -74,8 +74,9 @@ def outcome():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Keep decoded images out of the user's home."""
+def privacy(tmp_path_factory):
+    """Keep decoded images out of the user's home, and ONNX Runtime from reporting its use."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NES_NB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         yield
