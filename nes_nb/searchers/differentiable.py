@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.batches import train_batches
 from ..data.splits import Data
 from ..devices import autocast
 from ..ensemble.losses import architecture_loss
@@ -29,7 +28,8 @@ from ..seeds import seeded
 from ..space.cell import EDGES, NODES, Cell
 from ..space.fused import FusedSupernet
 from ..space.ops import OPS
-from ..training.loop import Descent
+from ..training.features import Features
+from ..training.loop import Descent, batches
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #0060d9ef
 def derive(strength: Tensor) -> Cell:
@@ -51,7 +51,7 @@ class _Relaxed(Searcher[FusedSupernet]):
 
     shapes: dict[str, tuple[int, ...]] = {"alpha": (len(EDGES), len(OPS))}  # for one head
 
-    def __init__(self, search: Search, data: Data, device: torch.device) -> None:
+    def __init__(self, search: Search, data: Data | Features, device: torch.device) -> None:
         check_rule(search.strategy, search.recipe.epochs)
         super().__init__(search, data, device)
         with seeded(search.seed, "architecture"):
@@ -102,13 +102,13 @@ def frozen_epochs(warmup: float, epochs: int) -> int:
 class _Alternating(_Relaxed):
     "Alternates steps on the architecture weights and on the network weights."
 
-    def __init__(self, search: Search, data: Data, device: torch.device) -> None:
+    def __init__(self, search: Search, data: Data | Features, device: torch.device) -> None:
         super().__init__(search, data, device)
         self.epoch, self.frozen, self.stream = 0, False, self._endless()
 
     def _endless(self) -> Iterator[tuple[Tensor, Tensor]]:
         while True:
-            yield from train_batches(self.held_out, self.recipe.batch_size, self.recipe.augment)
+            yield from batches(self.held_out, self.recipe)
 
     def begin_epoch(self, epoch: int) -> None:
         self.epoch = epoch

@@ -14,7 +14,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..data.splits import Data, Split
+from ..data.splits import Data
 from ..devices import clock
 from ..ensemble.losses import diversity
 from ..ensemble.metrics import evaluate
@@ -24,7 +24,8 @@ from ..seeds import derive_seed, seeded
 from ..settings import Recipe, Settings, Strategy, part
 from ..space.cell import Cell
 from ..space.supernet import Layout, Supernet
-from ..training.loop import Diverged, Learner, fit, total_steps
+from ..training.features import Features, training_features
+from ..training.loop import Diverged, Examples, Learner, fit, total_steps
 from ..training.store import VERSION, Job, Record, Store
 
 # %% ../../nbs/api/searchers/oneshot.ipynb #d562324a
@@ -44,13 +45,22 @@ class Search(Job):
         half = self.size // 2 if self.size else (len(data.train) + 1) // 2
         return total_steps(self.recipe, half)
 
+    def learner(self, store: Store) -> "Searcher[Any]":
+        data: Data | Features = store.data
+        if self.layout.pretrained:
+            data = training_features(store.cache(self.layout.pretrained), self.recipe.augment)
+        searcher: Searcher[Any] = self.searcher(self, data, store.device)
+        return searcher
+
     def work(self, store: Store, checkpoint: Path) -> Record:
-        return run_search(self.searcher(self, store.data, store.device), checkpoint)
+        return run_search(self.learner(store), checkpoint)
 
-
+# %% ../../nbs/api/searchers/oneshot.ipynb #ec6c2611
 def plan_search(s: Settings, data: Data) -> Search:
     "The search that these settings ask for."
+    backbone = s.pretrained if s.search_backbone in (None, "", s.backbone) else None
     layout = Layout(
+        pretrained=backbone and backbone.model_copy(update={"frozen": True}),
         heads=s.M,
         shape=data.shape,
         classes=len(data.classes),
@@ -58,8 +68,10 @@ def plan_search(s: Settings, data: Data) -> Search:
         channels=s.search_channels or s.channels,
         cells=s.cells,
     )
-    own = {"lr": s.search_lr, "weight_decay": s.search_weight_decay}
+    own: dict[str, Any] = {"lr": s.search_lr, "weight_decay": s.search_weight_decay}
     own |= {"epochs": s.search_epochs, "batch_size": s.search_batch_size}
+    if backbone:
+        own |= {"augment": "flip" if s.augment == "flip" else "none"}
     return Search(
         method=s.method,
         layout=layout,
@@ -79,16 +91,17 @@ History = Sequence[dict[str, Any]]  # one line an epoch
 class Searcher(Learner[Net]):
     "Trains a supernet on one half of the training images, and judges cells on the other."
 
-    def __init__(self, search: Search, data: Data, device: torch.device) -> None:
+    def __init__(self, search: Search, data: Data | Features, device: torch.device) -> None:
         self.search, self.strategy = search, search.strategy
-        if len(data.train) < 4:
-            raise ValueError(f"A one-shot search needs 4 training images, not {len(data.train)}.")
+        if (count := len(data.train if isinstance(data, Data) else data)) < 4:
+            raise ValueError(f"A one-shot search needs 4 training images, not {count}.")
         share = slice(search.size and search.size // 2)
         first, second = (half.take(share) for half in data.halves())
         self.held_out = second.to(device)
         with seeded(search.seed, "weights"):
             net = self.supernet()
-        net.normalize.set(*data.statistics)
+        if isinstance(data, Data):
+            net.normalize.set(*data.statistics)
         super().__init__(net, first, search.recipe, device)
 
     def supernet(self) -> Net:
@@ -103,7 +116,7 @@ class Searcher(Learner[Net]):
         "One cell for each head, and anything to record about how they were picked."
         raise NotImplementedError
 
-    def held_out_batches(self, most: int | None = None) -> list[Split]:
+    def held_out_batches(self, most: int | None = None) -> list[Examples]:
         "The first `most` batches of the held-out half, always the same and not augmented."
         count = max(1, len(self.held_out) // self.recipe.batch_size)
         rows = torch.arange(len(self.held_out)).tensor_split(count)[:most]

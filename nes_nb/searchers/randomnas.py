@@ -15,18 +15,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.splits import Split
 from ..progress import progress
 from .context import Choice, Context
 from .oneshot import History, Searcher, one_shot
 from ..seeds import generator
 from ..space.cell import Cell, sample_cell
 from ..space.supernet import PlainSupernet, batch_norm
+from ..training.loop import Examples
 
 # %% ../../nbs/api/searchers/randomnas.ipynb #2e4f2225
 @torch.no_grad()
 def score(
-    net: PlainSupernet, ensembles: Sequence[Sequence[Cell]], batches: Sequence[Split]
+    net: PlainSupernet, ensembles: Sequence[Sequence[Cell]], batches: Sequence[Examples]
 ) -> list[float]:
     "The NLL of each ensemble under the shared weights."
     totals = torch.zeros(len(ensembles), dtype=torch.float64, device=batches[0].labels.device)

@@ -24,6 +24,7 @@ class Normalize(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
+        self.active = True  # not in bare heads, which are given features
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("std", torch.ones(channels))
 
@@ -34,6 +35,8 @@ class Normalize(nn.Module):
         self.std.masked_fill_(self.std < 1e-6, 1)
 
     def forward(self, images: Tensor) -> Tensor:
+        if not self.active:
+            return images
         if images.ndim != 4 or images.shape[1] != self.mean.shape[0]:
             raise ValueError(
                 f"Got images of shape {tuple(images.shape)}, "
@@ -76,7 +79,8 @@ def _blocks_and_width(name: str) -> tuple[int, int]:
     if match is None or int(match[1]) < 10 or int(match[1]) % 6 != 4:
         raise ValueError(
             f"Unknown backbone {name!r}. Use 'stem', or 'wrn-<depth>-<width>' with a depth of "
-            "10, 16, 22, 28, ... (6n + 4) and a whole width of at least 1, such as 'wrn-40-2'."
+            "10, 16, 22, 28, ... (6n + 4) and a whole width of at least 1, such as 'wrn-40-2'. "
+            "A pretrained one is written as in 'timm/resnet18.a1_in1k'."
         )
     return int(match[1]) // 6, int(match[2])
 

@@ -14,7 +14,9 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ..files import Frozen
+from ..settings import Pretrained
 from .backbone import Backbone, Normalize, check_backbone
+from .pretrained import own_module
 from .stack import CellLayer
 
 # %% ../../nbs/api/space/network.ipynb #df2a3979
@@ -29,11 +31,22 @@ class Blueprint(Frozen):
     cells: PositiveInt
     backbone: str = ""  # in the heads space only
     stem: Literal["plain", "reducing"] = "plain"  # in the darts space only
+    pretrained: Pretrained | None = None  # what `backbone` stands for, unless it is built in
+
+    def with_backbone(self, backbone: nn.Module | str | None) -> Self:
+        "This description, with the user's own module to build its backbone from."
+        if backbone is None:
+            return self
+        if self.pretrained is None or self.pretrained.name.startswith("timm/"):
+            raise ValueError("This model was not made with a module of yours. Leave backbone out.")
+        described = self.pretrained.model_copy(update={"module": own_module(backbone)})
+        return self.model_copy(update={"pretrained": described})
 
     @model_validator(mode="after")
     def _fits_the_space(self) -> Self:
         if self.space == "heads":
-            check_backbone(self.backbone)
+            if self.pretrained is None:
+                check_backbone(self.backbone)
         elif self.backbone:
             raise ValueError(f"Space {self.space!r} has no backbone, but got {self.backbone!r}.")
         elif len(self.architectures) > 1:

@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..files import Frozen
-from .backbone import Normalize, make_backbone
+from ..settings import Pretrained
+from .backbone import Backbone, Normalize, make_backbone
 from .cell import EDGES, NODES, Cell
 from .ops import OPS, FactorizedReduce, Norm, Pointwise, make_op
 
@@ -29,6 +30,7 @@ class Layout(Frozen):
     backbone: str
     channels: int  # of one node
     cells: int  # in each head
+    pretrained: Pretrained | None = None  # with one, the supernet is given its frozen features
 
 # %% ../../nbs/api/space/supernet.ipynb #93340681
 batch_norm: Norm = partial(nn.BatchNorm2d, affine=False, track_running_stats=False)
@@ -140,7 +142,11 @@ class Supernet(nn.Module):
         everything = torch.ones(layout.heads, len(EDGES), len(OPS), dtype=torch.bool)
         self.alive = everything if alive is None else alive.cpu()
         self.normalize = Normalize(layout.shape[0])
-        self.backbone = make_backbone(layout.backbone, layout.shape[0])
+        if layout.pretrained:
+            self.normalize.active = False
+            self.backbone = Backbone(channels=layout.pretrained.channels)
+        else:
+            self.backbone = make_backbone(layout.backbone, layout.shape[0])
 
     def features(self, images: Tensor) -> Tensor:
         "What the heads see."

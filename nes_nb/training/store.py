@@ -22,9 +22,11 @@ from ..ensemble.model import blank, predict_logits
 from ..ensemble.pool import Pool
 from ..files import Frozen, read_json, read_tensors, write_json, write_tensors
 from ..seeds import seeded
-from ..settings import Recipe
+from ..settings import Pretrained, Recipe
+from ..space.heads import bare_heads
 from ..space.network import Blueprint, Network
 from ..space.spaces import build
+from .features import Cache, feature_maps, training_features
 from .loop import Diverged, Learner, fit, total_steps
 
 # %% ../../nbs/api/training/store.ipynb #2cd80cb7
@@ -45,6 +47,10 @@ class Job(Frozen):
         "The number of optimiser steps."
         return total_steps(self.recipe, len(data.train))
 
+    def learner(self, store: "Store") -> Learner[Any]:
+        "What `work` fits, freshly initialised."
+        raise NotImplementedError
+
     def work(self, store: "Store", checkpoint: Path) -> Record:
         "Do the job, going on from `checkpoint` if it exists."
         raise NotImplementedError
@@ -55,6 +61,9 @@ class Candidate(Job):
 
     shelf = "candidates"
     network: Blueprint
+
+    def learner(self, store: "Store") -> "NetworkLearner":
+        return _learner(store, self)
 
     def work(self, store: "Store", checkpoint: Path) -> Record:
         return _fit(store, self, checkpoint)
@@ -82,6 +91,10 @@ class Store:
         if job.data != self.data.fingerprint:
             raise ValueError(f"This job is for another dataset than {self.data!r}.")
         return self.folder / job.shelf / job.digest()
+
+    def cache(self, backbone: Pretrained) -> Cache:
+        "The weights and features of a pretrained backbone."
+        return Cache(self.folder, self.data, backbone, self.device)
 
     def record(self, job: Job) -> Record | None:
         "The job's outcome, or None if it has not finished."
@@ -115,6 +128,28 @@ class Store:
         return read_json(checkpoint.with_name("record.json"))
 
 # %% ../../nbs/api/training/store.ipynb #e90d311e
+def _learner(store: Store, candidate: Candidate) -> NetworkLearner:
+    blueprint, recipe, backbone = candidate.network, candidate.recipe, candidate.network.pretrained
+    with seeded(candidate.seed, "weights"):
+        net = bare_heads(blueprint) if backbone and backbone.frozen else build(blueprint)
+    if backbone is None:
+        net.normalize.set(*store.data.statistics)
+    elif backbone.frozen:
+        features = training_features(store.cache(backbone), recipe.augment)
+        return NetworkLearner(net, features, recipe, store.device)
+    else:
+        net.backbone.load_state_dict(store.cache(backbone).weights())
+    return NetworkLearner(net, store.data.train, recipe, store.device)
+
+
+def _inputs(store: Store, candidate: Candidate, split: Split) -> Tensor:
+    "What the trained part of the candidate is given: images, or a frozen backbone's features."
+    backbone = candidate.network.pretrained
+    if backbone and backbone.frozen:
+        return feature_maps(store.cache(backbone), split)
+    return split.images
+
+# %% ../../nbs/api/training/store.ipynb #3d42a216
 def write_predictions(path: Path, logits: Tensor, labels: Tensor) -> None:
     "Store logits (heads, examples, classes), and the heads' joint log-probability of the labels."
     true = logits.log_softmax(2)[:, torch.arange(len(labels)), labels]
@@ -124,12 +159,9 @@ def write_predictions(path: Path, logits: Tensor, labels: Tensor) -> None:
 
 def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     data, folder = store.data, checkpoint.parent
-    with seeded(candidate.seed, "weights"):
-        net = build(candidate.network)
-    net.normalize.set(*data.statistics)
-    learner = NetworkLearner(net, data.train, candidate.recipe, store.device)
-    history = fit(learner, candidate.seed, checkpoint)
-    logits = predict_logits(net, data.val.images)
+    learner = candidate.learner(store)
+    history, net = fit(learner, candidate.seed, checkpoint), learner.net
+    logits = predict_logits(net, _inputs(store, candidate, data.val))
     if not logits.isfinite().all():
         raise Diverged("The trained network predicts NaN. The likely cause is too high an lr.")
     write_tensors(folder / "weights.safetensors", net.state_dict())
@@ -142,8 +174,8 @@ def train(store: Store, job: Job) -> Record:
     return store.once(job, lambda checkpoint: job.work(store, checkpoint))
 
 # %% ../../nbs/api/training/store.ipynb #5f4c3da3
-def network(store: Store, candidate: Candidate) -> Network:
-    "The trained network, on the CPU."
+def _trained(store: Store, candidate: Candidate) -> Network:
+    "What was trained, on the CPU: the network, less its backbone if that is frozen."
     record, path = train(store, candidate), store.path(candidate) / "weights.safetensors"
     if record["status"] == "failed":
         raise Diverged(record["error"])
@@ -153,18 +185,32 @@ def network(store: Store, candidate: Candidate) -> Network:
             if not path.exists():
                 _fit(store, candidate, checkpoint)
                 checkpoint.unlink()
-    net = blank(candidate.network)
-    net.load_state_dict(read_tensors(path))
+    blueprint, backbone = candidate.network, candidate.network.pretrained
+    with torch.random.fork_rng(devices=[]):
+        net = bare_heads(blueprint) if backbone and backbone.frozen else build(blueprint)
+    place(net, torch.device("cpu")).load_state_dict(read_tensors(path))
     return net.eval()
+
+
+def network(store: Store, candidate: Candidate) -> Network:
+    "The trained network, on the CPU."
+    net, backbone = _trained(store, candidate), candidate.network.pretrained
+    if backbone is None or not backbone.frozen:
+        return net
+    whole = blank(candidate.network)
+    whole.backbone.load_state_dict(store.cache(backbone).weights())
+    whole.heads = net.heads
+    return whole.eval()
 
 
 def predictions(store: Store, candidate: Candidate, split: Split, name: str = "logits") -> Tensor:
     "The candidate's `logits` or `true` log-probabilities on a split, filed under the split's name."
     path = store.path(candidate) / f"{split.name}.safetensors"
     if not path.exists():
-        net = place(network(store, candidate), store.device)
+        net = place(_trained(store, candidate), store.device)
         with computing(candidate.recipe.threads, candidate.recipe.deterministic):
-            write_predictions(path, predict_logits(net, split.images), split.labels)
+            logits = predict_logits(net, _inputs(store, candidate, split))
+            write_predictions(path, logits, split.labels)
     return read_tensors(path, name)[name]
 
 # %% ../../nbs/api/training/store.ipynb #50f10808

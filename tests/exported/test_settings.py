@@ -19,6 +19,8 @@ from nes_nb.settings import Recipe, Settings
         ({"M": True}, "M is True"),
         ({"M": 10**6}, "less than or equal to 100"),
         ({"lr": float("nan")}, "lr is nan"),
+        ({"time_limit": "soon"}, "time_limit is 'soon': .* '30m'"),
+        ({"time_limit": "0m"}, "time_limit is '0m': .* greater than 0"),
         ({"epoch": 3}, "Unknown setting 'epoch'. Did you mean 'epochs'"),
     ],
 )
@@ -31,6 +33,11 @@ def test_text_from_papermill_means_what_it_says():
     typed = resolve(shift="false", lr="1e-3", M="5", clip=0)
     assert typed == resolve(shift=False, lr=0.001, M=5, clip=0.0)
     assert typed.digest() == resolve(shift=False, lr=0.001, M=5, clip=0.0).digest()
+
+
+def test_a_time_limit_is_in_seconds():
+    limits = [resolve(time_limit=text).time_limit for text in (90, "90", "90 s", "1.5m", "0.025H")]
+    assert limits == [90] * 5
 
 
 def test_the_choices_are_those_that_the_code_offers():
