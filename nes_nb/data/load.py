@@ -7,6 +7,7 @@ __all__ = ['Source', 'load_data']
 
 # %% ../../nbs/api/data/load.ipynb #50c6aa81
 import difflib
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +21,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .folders import read_folder
-from .images import MAX_SIZE, Images, as_images, fitted_size, resize
+from .images import MAX_SIDE, MAX_SIZE, Images, as_images, fitted_size, resize
+from .listing import Reading
+from .mapped import gather, per_chunk
 from .named import DATASETS, read_named
 from .splits import Data, Split, complete_splits, stratified_order
 
@@ -71,14 +74,14 @@ def _not_found(path: Path) -> FileNotFoundError:
     )
 
 
-def _read(source: Source, image_size: int | None, data_dir: Path | str | None) -> Data:
+def _read(source: Source, reading: Reading, data_dir: Path | str | None) -> Data:
     if isinstance(source, str) and source in DATASETS:
         return read_named(source, data_dir)
     if isinstance(source, str | os.PathLike) and source != "":
         path = Path(source).expanduser()
         if not path.exists():
             raise _not_found(path)
-        return read_folder(path, image_size)
+        return read_folder(path, **vars(reading))
     if isinstance(source, Sequence) and len(source) == 2:
         return _from_arrays(*source)
     raise ValueError(
@@ -87,6 +90,13 @@ def _read(source: Source, image_size: int | None, data_dir: Path | str | None) -
     )
 
 # %% ../../nbs/api/data/load.ipynb #933358be
+def _resized_split(split: Split, size: tuple[int, int]) -> Split:
+    shape = (*split.images.shape[:2], *size)
+    step = per_chunk(max(shape[1:], split.images.shape[1:], key=math.prod))
+    parts = (resize(chunk, size) for chunk in split.images.split(step))
+    return replace(split, images=gather(parts, shape, split.scratch))
+
+
 def _resized(data: Data, image_size: int) -> Data:
     if max(data.shape[1:]) == image_size:
         return data
@@ -95,12 +105,12 @@ def _resized(data: Data, image_size: int) -> Data:
     if new == old:
         return original
     train, val, test = (
-        replace(split, images=resize(split.images, new))
-        for split in (original.train, original.val, original.test)
+        _resized_split(split, new) for split in (original.train, original.val, original.test)
     )
     note = f"Images were resized from {old[0]}x{old[1]} to {new[0]}x{new[1]}; see image_size."
     unresized = original if image_size < max(old) else None
-    return Data(data.name, data.classes, train, val, test, (*original.notes, note), unresized)
+    notes = (*original.notes, note)
+    return Data(data.name, data.classes, train, val, test, notes, unresized, original.findings)
 
 # %% ../../nbs/api/data/load.ipynb #d833268b
 def _subset(data: Data, train_size: int) -> Data:
@@ -123,19 +133,30 @@ def load_data(
     train_size: int | None = None,  # the number of training images to keep
     image_size: int | None = None,  # the longer side, in pixels
     data_dir: Path | str | None = None,  # where a named dataset is looked for first, or downloaded
+    skip_unreadable: bool = False,  # leave out files that cannot be read, instead of stopping
+    cache_dir: Path | str | None = None,  # where decoded images are kept
+    max_size: int = MAX_SIZE,  # without an image_size, larger images are shrunk to this
 ) -> Data:
     "A dataset with training, validation and test splits."
-    for name, size in [("train_size", train_size), ("image_size", image_size)]:
+    for name, size in [
+        ("train_size", train_size),
+        ("image_size", image_size),
+        ("max_size", max_size),
+    ]:
         if size is not None and (
             isinstance(size, bool) or not isinstance(size, Integral) or size < 1
         ):
             raise ValueError(
                 f"Got {name}={size!r}. Give a positive whole number, or leave it unset."
             )
+        if size and size > MAX_SIDE and name != "train_size":
+            raise ValueError(f"Got {name}={size}, but the limit is {MAX_SIDE} pixels. Lower it.")
+    if not isinstance(skip_unreadable, bool | np.bool_):
+        raise ValueError(f"Got skip_unreadable={skip_unreadable!r}. Give True or False.")
     if isinstance(source, Data):
         data = source
     else:
-        data = _read(source, image_size, data_dir)
-        image_size = image_size or min(max(data.shape[1:]), MAX_SIZE)
+        data = _read(source, Reading(image_size, skip_unreadable, cache_dir, max_size), data_dir)
+        image_size = image_size or min(max(data.shape[1:]), max_size)
     data = _subset(data, train_size) if train_size else data
     return _resized(data, int(image_size)) if image_size else data

@@ -19,6 +19,7 @@ from torch import Tensor
 from .corruptions.frost import _photo_paths, check_frost, frost_note  # noqa: F401
 from .corruptions.table import TEST_TYPES, VALIDATION_TYPES, _check_severity, corrupt
 from .images import resize
+from .mapped import chunks, gather
 from .splits import Data, Split
 from ..files import DamagedFile
 
@@ -38,7 +39,8 @@ def _generate(
     source: Split, split: str, severity: int, size: tuple[int, int], frost_dir: str | Path | None
 ) -> Tensor:
     "The images of `source`, each with one corruption, at `size`."
-    images = torch.empty(len(source), source.images.shape[1], *size, dtype=torch.uint8)
+    black = torch.zeros(1, dtype=torch.uint8).expand(*source.images.shape[:2], *size)
+    images = gather(chunks(black), black.shape, source.scratch)
     drawn = _draw(split, severity, len(source))
     for index, kind in enumerate(_TYPES[split]):
         rows = drawn == index
@@ -63,7 +65,7 @@ def _name(
     "A name that no shifted split with other content has."
     hashes = frost_hashes(frost_dir) if split == "test" else []
     digest = hashlib.sha256(json.dumps([_VERSION, source.images.shape, size, hashes]).encode())
-    for chunk in (*source.images.split(1024), source.labels):
+    for chunk in (*chunks(source.images), source.labels):
         digest.update(chunk.cpu().numpy().tobytes())
     return f"{split}-shift{severity}-{digest.hexdigest()[:20]}"
 

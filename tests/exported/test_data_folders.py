@@ -4,6 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
+from nes_nb.data import decoding
 from nes_nb.data.folders import read_folder
 from nes_nb.data.images import as_images
 
@@ -52,8 +53,66 @@ def test_unreadable_files_are_listed_together(tmp_path):
     (tmp_path / "a/cut.png").write_bytes((tmp_path / "a/L0.PNG").read_bytes()[:45])
     (tmp_path / "b/empty.heic").touch()
     (tmp_path / "b/gone.jpg").symlink_to(tmp_path / "nowhere")
-    with pytest.raises(ValueError, match="3 of 11 files.*cut.png.*empty.heic.*gone.jpg"):
+    with pytest.raises(ValueError, match="3 of 11 files.*cut.png.*empty.heic.*gone.jpg") as e:
         read_folder(tmp_path)
+    skipped = read_folder(tmp_path, skip_unreadable=True)
+    assert skipped.findings == e.value.findings and "Skipped 3 of 11" in skipped.notes[0]
+    for finding in skipped.findings:
+        (tmp_path / finding.image).unlink()
+    assert read_folder(tmp_path).fingerprint == skipped.fingerprint
+    for file in (tmp_path / "b").iterdir():
+        file.write_text("lost")
+    with pytest.raises(ValueError, match="No training image of b can be read"):
+        read_folder(tmp_path, skip_unreadable=True)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Training", "Validation", "Testing"),
+        ("training_set", "dev", "test_set"),
+        ("seg_train", "Val Images", "seg_test"),
+        ("trainset", "valid-data", "TEST"),
+    ],
+)
+def test_splits_have_many_spellings(names, tmp_path):
+    for root, splits in [("plain", ("train", "val", "test")), ("other", names)]:
+        fill(tmp_path / root, *(f"{split}/{name}" for split in splits for name in "ab"), count=1)
+    fill(tmp_path / "plain", "test_images")
+    assert (
+        read_folder(tmp_path / "other").fingerprint == read_folder(tmp_path / "plain").fingerprint
+    )
+
+
+def test_a_copy_in_test_is_named(tmp_path):
+    fill(tmp_path, "train/a", "train/b", "val/a", "test/b")
+    Image.open(tmp_path / "train/b/L2.PNG").save(tmp_path / "test/b/copy.bmp")
+    (finding,) = read_folder(tmp_path).findings
+    assert finding == ("test/b/copy.bmp", "test image also in train", "train/b/L2.PNG")
+
+
+def test_the_cache_follows_the_folder(tmp_path, monkeypatch):
+    root, cache, read = tmp_path / "photos", tmp_path / "cache", decoding.read_image
+    fill(root, "a", "b")
+    (root / "a/bad.png").touch()
+
+    def decoded(**options):
+        wanted, names = read_folder(root, **options).fingerprint, []
+        with monkeypatch.context() as patch:
+            patch.setattr(decoding, "read_image", lambda file: names.append(file) or read(file))
+            assert read_folder(root, cache_dir=cache, **options).fingerprint == wanted
+        return [name.removeprefix(f"{root}/") for name in names]
+
+    with pytest.raises(ValueError, match="skip_unreadable"):
+        read_folder(root, cache_dir=cache)
+    assert decoded(skip_unreadable=True) == ["a/bad.png"]
+    (root / "a/bad.png").unlink()
+    assert decoded() == []
+    (root / "a/L0.PNG").rename(root / "b/moved.png")
+    Image.new("RGB", (7, 5), "red").save(root / "a/L1.PNG")
+    assert decoded() == ["a/L1.PNG", "b/moved.png"] and len(list(cache.glob("*/*.safe*"))) == 1
+    with pytest.raises(ValueError, match="inside the dataset"):
+        read_folder(root, cache_dir=root / "cache")
 
 
 @pytest.mark.parametrize(

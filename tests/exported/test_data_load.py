@@ -61,6 +61,16 @@ def test_large_images_are_shrunk_once_and_say_so():
     assert whole.shape == (1, 100, 50) and whole.unresized is None and load_data(whole) is whole
 
 
+@pytest.mark.parametrize("side, wanted", [(20, 20), (80, 80), (120, 100)])
+def test_max_size_shrinks_and_never_enlarges(side, wanted, tmp_path):
+    images = noise(6, side, side)
+    for i, pixels in enumerate(images):
+        (tmp_path / str(i // 3)).mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / f"{i // 3}/{i}.png")
+    files, arrays = (load_data(s, max_size=100) for s in (tmp_path, (images, [0] * 3 + [1] * 3)))
+    assert files.shape == (1, wanted, wanted) and files.fingerprint == arrays.fingerprint
+
+
 def test_subsets_are_stratified_and_nested():
     data = load_data(image_size=14, train_size=500)
     small, large = load_data(data, train_size=50), load_data(data, train_size=200)
@@ -95,6 +105,8 @@ def test_prediction_sees_a_file_as_training_did(side, image_size, tmp_path):
         ([0, 1] * 3, {"train_size": 1}, "train_size=1"),
         ([0, 1] * 3, {"train_size": 0.5}, "whole number"),
         ([0, 1] * 3, {"image_size": 0}, "image_size=0"),
+        ([0, 1] * 3, {"image_size": 1025}, "the limit is 1024"),
+        ([0, 1] * 3, {"skip_unreadable": "no"}, "True or False"),
     ],
 )
 def test_bad_input_is_explained(labels, options, message):
