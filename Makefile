@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run setup test export lab bench docs
+.PHONY: run setup test test-cluster test-kills export lab bench figures docs
 
 run: $(READY)
 	$(BIN)/papermill nbs/05_search.ipynb out.ipynb $(ARGS)
@@ -28,6 +28,12 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test nbs/api --n-workers 2
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
+test-cluster: $(READY)
+	OMP_NUM_THREADS=1 NES_TEST_EXECUTOR=slurm scripts/with_slurm.sh $(BIN)/pytest tests/test_cluster.py $(ARGS)
+
+test-kills: $(READY)
+	OMP_NUM_THREADS=1 NES_TEST_KILLS=50 $(BIN)/pytest -s tests/test_resume.py -k random_kills
+
 lab: $(READY)
 	$(BIN)/jupyter lab nbs/05_search.ipynb
 
@@ -35,6 +41,9 @@ bench: $(READY)
 	$(BIN)/papermill --cwd nbs nbs/14_speed.ipynb nbs/14_speed.ipynb $(ARGS)
 	$(BIN)/nbdev-clean --fname nbs/14_speed.ipynb
 	@cat nbs/results/speed.json
+
+figures: $(READY)
+	$(BIN)/python scripts/figures.py $(ARGS)
 
 docs:
 	@command -v quarto >/dev/null || { \

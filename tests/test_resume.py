@@ -2,15 +2,19 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
 
+import psutil
 import pytest
+import torch
 from filelock import FileLock
 
 import nes_nb as nes
@@ -96,3 +100,66 @@ def test_a_worker_that_dies_is_explained(tiny):
         pytest.raises(RuntimeError, match="worker process died.*same command"),
     ):
         nes.search(tiny, "deepens-sample", **GIVEN, executor=doomed)
+
+
+class Watcher:
+    """Counts the epochs that a store has kept."""
+
+    def __init__(self, store, epochs):
+        self.store, self.epochs, self.seen = store, epochs, {}
+
+    def kept(self):
+        for path in self.store.glob("candidates/*/checkpoint.pt"):
+            with suppress(FileNotFoundError):
+                if (stamp := path.stat().st_mtime_ns) != self.seen.get(path.parent, (0, 0))[0]:
+                    history = torch.load(path, weights_only=True)["history"]
+                    assert len(history) >= self.seen.get(path.parent, (0, 0))[1]  # never set back
+                    self.seen[path.parent] = stamp, len(history)
+        done = {path.parent for path in self.store.glob("candidates/*/record.json")}
+        return len(done) * self.epochs + sum(n for f, (_, n) in self.seen.items() if f not in done)
+
+
+def workers_of(driver):
+    found = []
+    for child in psutil.Process(driver.pid).children():
+        with suppress(psutil.Error):
+            found += [child] * any("popen_loky" in word for word in child.cmdline())
+    return found
+
+
+def test_random_kills_change_nothing(tiny, outcome):
+    """`make test-kills` sends 50. Each comes at a random share of the work, plus a random delay."""
+    kills, seed = (int(os.environ.get(f"NES_TEST_{k}", v)) for k, v in [("KILLS", 3), ("SEED", 0)])
+    rng, size, epochs = random.Random(seed), 4 + kills // 6, 6 + kills // 4
+    given = GIVEN | {"method": "nes-re", "space": "nb201", "population": 2, "brood": 2}
+    given |= {"pool_size": size, "epochs": epochs, "retries": kills, "progress": False}
+    tiny.save("tiny")
+    unbroken = nes.search(Data.open("tiny"), **given, workers=1, run_dir="a/run")
+
+    moments = sorted(rng.randrange(1, (size - 1) * epochs) for _ in range(kills))
+    victims = [("worker", "driver", "worker")[index % 3] for index in range(kills)]
+    rng.shuffle(victims)
+    options, watcher = given | {"workers": 2, "run_dir": "b/run"}, Watcher(Path("b/store"), epochs)
+    driver = start(options)
+    try:
+        for moment, victim in zip(moments, victims, strict=True):
+            deadline = time.monotonic() + 600
+            while watcher.kept() < moment or victim == "worker" and not workers_of(driver):
+                assert driver.poll() is None and time.monotonic() < deadline
+                time.sleep(0.02)
+            time.sleep(rng.uniform(0, 0.05))
+            if victim == "driver":
+                driver.kill()
+                assert driver.wait() == -signal.SIGKILL
+                driver = start(options)
+            else:
+                worker = rng.choice(workers_of(driver))
+                worker.kill()
+                while worker in workers_of(driver):  # or the next kill might hit the same one
+                    time.sleep(0.01)
+            print(f"SIGKILL to a {victim}, with {watcher.kept()} of {size * epochs} epochs kept")
+        assert driver.wait(600) == 0
+    finally:
+        driver.kill()
+    assert outcome("b/run") == outcome(unbroken.folder)
+    assert set(nes.store_table("b/store", each=True).state) == {"done", "cached"}

@@ -47,7 +47,11 @@ class Proposer:
         "A network with these heads, a seed called `name`, and any changes to the `recipe`."
         s = self.settings
         sizes = s.model_dump(include={"space", "backbone", "channels", "cells", "stem"})
-        task = {"shape": self.data.shape, "classes": len(self.data.classes)}
+        task = {
+            "shape": self.data.shape,
+            "classes": len(self.data.classes),
+            "pretrained": s.pretrained,
+        }
         heads = tuple(self.space.parse(text) for text in architectures)
         return Candidate(
             network=checked(Blueprint, sizes | task | {"architectures": heads}),
@@ -96,7 +100,9 @@ class Context(Proposer):
         label = f"Training {len(candidates)} networks" if len(candidates) > 1 else "Training"
         records = list(zip(candidates, self.run(candidates, phase, label), strict=True))
         done = [candidate for candidate, record in records if record["status"] == "done"]
-        faults = [f"{self.store.path(c)}: {r['error']}" for c, r in records if c not in done]
+        faults = [
+            f"{self.store.path(c)}: {r['error']}" for c, r in records if r["status"] != "done"
+        ]
         if len(done) < need:
             raise Diverged(f"{len(faults)} of {len(records)} networks diverged. {faults[0]}")
         for fault in faults:
@@ -106,6 +112,11 @@ class Context(Proposer):
     def pool(self, candidates: Sequence[Candidate], severity: int) -> Pool:
         "The candidates' validation predictions, clean (0) or shifted."
         return pool(self.store, candidates, self.split("val", severity))
+
+    def foresee(self, severity: int) -> None:
+        "Say before training that `pool` will be asked for this, so that a cluster can prepare it."
+        if self.workers.on_cluster:
+            self.workers.foresee(self.split("val", severity))
 
     def seconds(self, phase: Phase) -> float:
         "What the jobs of this phase cost."
@@ -118,6 +129,7 @@ Policy = Callable[[Context], Choice]
 def _judged(
     context: Context, candidates: Sequence[Candidate], need: int
 ) -> tuple[list[Candidate], Pool]:
+    context.foresee(context.settings.select_severity)
     trained = context.train(candidates, "search", need)
     predictions = context.pool(trained, context.settings.select_severity)
     nll = (-predictions.true_log_probs.double().mean(1)).tolist()

@@ -7,8 +7,10 @@ __all__ = ['random_pool', 'nes_rs', 'child', 'nes_re']
 
 # %% ../../nbs/api/searchers/nes.ipynb #59624d28
 import warnings
+from functools import partial
 
 from ..ensemble.selection import select
+from .births import evolve_freely
 from .context import Choice, Context, choose, enough
 from ..seeds import generator
 from ..training.store import Candidate
@@ -42,6 +44,10 @@ def nes_re(context: Context) -> Choice:
     if s.pool_size <= s.population:
         message = f"pool_size={s.pool_size} leaves no room to evolve a population={s.population}"
         warnings.warn(f"{message}, so this run is the same as nes-rs.", stacklevel=2)
+    context.foresee(s.evolve_severity)
+    context.foresee(s.select_severity)
+    if s.asynchronous:
+        return choose(context, evolve_freely(context, partial(child, context)))
     with context.progress(f"Evolving {s.pool_size} networks", s.pool_size):
         trained = context.train(random_pool(context)[: s.population], "search", need=1)
         for first in range(s.population, s.pool_size, s.brood):

@@ -38,6 +38,16 @@ def test_dropped_weights_are_trained_again_to_the_same_values(tiny, tmp_path):
     assert store.record(candidate) == record
 
 
+def test_predictions_do_not_outlive_the_weights_that_made_them(tiny, tmp_path, monkeypatch):
+    store, candidate = Store(tmp_path, tiny, "cpu"), make(tiny)
+    first = predictions(store, candidate, tiny.test).clone()
+    (store.path(candidate) / "weights.safetensors").unlink()
+    monkeypatch.setattr("nes_nb.training.loop.cosine", lambda *_: 0.01)  # as on another GPU
+    logits = network(store, candidate)(tiny.test.images)
+    assert not logits.allclose(first, atol=1e-3)
+    torch.testing.assert_close(predictions(store, candidate, tiny.test), logits, atol=1e-4, rtol=0)
+
+
 def test_a_pool_holds_each_candidates_nll_on_the_selection_rows(tiny, tmp_path):
     store, candidates = Store(tmp_path, tiny, "cpu"), [make(tiny, seed) for seed in range(2)]
     rows, found = tiny.selection_rows, pool(store, candidates, tiny.val)
