@@ -56,6 +56,7 @@ def test_a_notebook_declares_its_parameters(path):
 def test_the_search_notebook_offers_every_setting():
     names = set(re.findall(r"^(\w+) =", parameters_cell(ROOT / "nbs/05_search.ipynb"), re.M))
     settings = {*Settings.model_fields, *Placement.model_fields} - {"progress", "figures"}
+    settings -= {"pretrained"}  # derived from other settings
     assert names == settings | {"dataset", "declared"}
 
 
@@ -63,7 +64,7 @@ def test_the_main_job_shows_its_work():
     text, figures, _ = shown("05_search", M=5, shift="false", **SMOKE)
     (folder,) = Path("runs").glob("fashion-mnist-small-drnas-M5-*")
     run = nes.Run(folder)
-    assert figures == len(list(folder.glob("figures/*.png"))) == 5
+    assert figures == len(list(folder.glob("figures/*.png"))) == 6
     for expected in ["arch_lr=", "member 5, test", f"Saved in {folder}", *run.architectures]:
         assert expected in text
     assert f"{run.metrics['test']['nll']:.4f}" in text and "shift" not in run.metrics
