@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['History', 'plot_search', 'plot_hessian', 'plot_training', 'plot_weights', 'plot_scores', 'plot_pool', 'plot_cells',
-           'plot_shift']
+           'plot_shift', 'plot_calibration', 'plot_uncertainty']
 
 # %% ../../nbs/api/analysis/figures.ipynb #f9d5b439
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .plots import plot_by_severity, plot_picks
+from .plots import plot_by_severity, plot_picks, plot_reliability, plot_risk_coverage
 from .style import COLORS, panels
 from ..space.draw import STYLES
 from ..space.ops import OPS
@@ -129,4 +129,33 @@ def plot_shift(metrics: Mapping[str, Mapping[str, float]]) -> list["Axes"]:
     axes = panels(3, size=(3.4, 2.7))
     for ax, metric in zip(axes, ("nll", "error", "ece"), strict=True):
         plot_by_severity(metrics, metric, ax)
+    return axes
+
+# %% ../../nbs/api/analysis/figures.ipynb #e03c1903
+def plot_calibration(metrics: Mapping[str, Any], trace: Mapping[str, Any]) -> list["Axes"]:
+    "The reliability diagram before and after the temperature."
+    axes = panels(2, size=(4.4, 4.2))
+    stages = [("Before", "test", "reliability"), ("After", "calibrated", "calibrated_reliability")]
+    for ax, (when, scores, bins) in zip(axes, stages, strict=True):
+        plot_reliability(trace[bins], ax)
+        ax.set_title(f"{when} the temperature: ECE {metrics[scores]['ece']:.3f}", size=10)
+    return axes
+
+# %% ../../nbs/api/analysis/figures.ipynb #1152aa88
+def plot_uncertainty(metrics: Mapping[str, Any], trace: Mapping[str, Any]) -> list["Axes"]:
+    "The risk-coverage curve, the sizes of the sets and, with `ood`, the two groups' entropies."
+    axes, sets = panels(2 + ("ood" in metrics), size=(3.4, 2.9)), metrics["conformal"]
+    plot_risk_coverage(trace["risk_coverage"], axes[0])
+    axes[0].set_title(f"Declining to answer: AURC {metrics['calibrated']['aurc']:.3f}", size=10)
+    axes[1].bar(range(len(sets["sizes"])), np.divide(sets["sizes"], sum(sets["sizes"])))
+    axes[1].locator_params("x", integer=True)
+    axes[1].set(xlabel="Classes in the set", ylabel="Share of images")
+    axes[1].set_title(f"Sets for {sets['target']:.1%} cover {sets['coverage']:.1%}", size=10)
+    if "ood" in metrics:
+        for name, label in [("test", "Test"), ("ood", "Out of distribution")]:
+            shares = np.divide(trace["entropy"][name], sum(trace["entropy"][name]))
+            axes[2].stairs(shares, trace["entropy"]["edges"], fill=True, alpha=0.6, label=label)
+        axes[2].set(xlabel="Entropy (nats)", ylabel="Share of images")
+        axes[2].set_title(f"Detection: AUROC {metrics['ood']['entropy']['auroc']:.3f}", size=10)
+        axes[2].legend(frameon=False, fontsize=8)
     return axes

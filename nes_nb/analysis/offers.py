@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from ..data.splits import Data
-from ..ensemble.calibration import fit_temperature
-from ..ensemble.metrics import average, evaluate
+from ..ensemble.metrics import evaluate
 from ..ensemble.model import Ensemble
 from ..ensemble.pool import Pool, load_predictions
+from ..ensemble.readout import fit_readout
 from ..ensemble.selection import Selection
 from ..files import read_json
+from ..space.heads import share_frozen
 from ..training.store import Store, finished, network, pool, predictions
 
 if TYPE_CHECKING:
@@ -101,10 +102,13 @@ def from_store(store: Store) -> Offer:
         }
 
     def assemble(selection: Selection) -> Ensemble:
-        logits, labels = fetch(selection.members)["validation"]
-        temperature = fit_temperature(average(logits, selection.weights), labels)
-        networks = [network(store, found[member]) for member in selection.members]
-        return Ensemble(networks, data.classes, selection.weights, temperature)
+        members = [found[member] for member in selection.members]
+        val = torch.cat([predictions(store, member, data.val) for member in members])
+        fitted = fit_readout(val, data, selection.weights)
+        networks = share_frozen([network(store, member) for member in members])
+        return Ensemble(
+            networks, data.classes, fitted.weights, fitted.temperature, fitted.conformal
+        )
 
     names = [f"{one.digest()[:8]} {one.network.architectures[0]}" for one in found]
     return Offer(names, pool(store, found, data.val), fetch, assemble)

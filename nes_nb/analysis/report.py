@@ -19,12 +19,15 @@ import nes_nb
 from .run import Run
 from ..data.shift import frost_note
 from ..data.splits import Split
-from ..ensemble.calibration import apply_temperature, fit_temperature
-from ..ensemble.metrics import average, evaluate, reliability
+from ..ensemble.calibration import temperature_note
+from ..ensemble.metrics import average, reliability
 from ..ensemble.model import Ensemble, save
+from ..ensemble.readout import Readout, assess, fit_readout, scores, scores_alone
+from ..ensemble.uncertainty import entropy, risk_coverage
 from ..files import write_json
 from ..progress import progress
 from ..searchers.context import Choice, Context
+from ..space.heads import share_frozen
 from ..space.ops import count_parameters
 from ..space.spaces import warn_if_degenerate
 from ..training.store import VERSION, network, predictions, train
@@ -34,43 +37,60 @@ def _logits(context: Context, choice: Choice, split: Split) -> Tensor:
     return torch.cat([predictions(context.store, member, split) for member in choice.members])
 
 
-def _scores(logits: Tensor, split: Split, bins: int, weights: list[float] | None) -> dict[str, Any]:
-    scores = evaluate(logits, split.labels, weights=weights, bins=bins)
-    return {name: value if math.isfinite(value) else None for name, value in scores.items()}
-
-
-def _alone(log_probs: Tensor, split: Split, bins: int) -> dict[str, Any]:
-    "The metrics that mean something for a single predictor."
-    scores = evaluate(log_probs, split.labels, bins=bins)
-    return {name: scores[name] for name in ("nll", "error", "ece", "ece_bins")}
+def _curves(
+    readout: Readout, test: Tensor, labels: Tensor, outside: Tensor | None, bins: int
+) -> dict[str, Any]:
+    calibrated = readout.log_probs(test)
+    curves: dict[str, Any] = {
+        "reliability": reliability(average(test, readout.weights), labels, bins),
+        "calibrated_reliability": reliability(calibrated, labels, bins),
+        "risk_coverage": risk_coverage(calibrated, labels, points=100),
+    }
+    if outside is not None:
+        edges = np.linspace(0, math.log(test.shape[2]), 31)
+        curves["entropy"] = {"edges": edges.tolist()}
+        for name, log_probs in {"test": calibrated, "ood": readout.log_probs(outside)}.items():
+            values = entropy(log_probs).numpy().clip(max=edges[-1])
+            curves["entropy"][name] = np.histogram(values, edges)[0].tolist()
+    return curves
 
 # %% ../../nbs/api/analysis/report.ipynb #8f50dd51
-def _evaluate(context: Context, choice: Choice) -> dict[str, Any]:
+def _evaluate(
+    context: Context, choice: Choice, readout: Readout, ood: Split | None
+) -> dict[str, Any]:
     "The temperature, the ensemble's metrics and each member's."
-    data, bins, weights = context.data, context.settings.ece_bins, choice.weights
+    data, bins = context.data, context.settings.ece_bins
 
-    def scores(split: Split) -> dict[str, Any]:
-        return _scores(_logits(context, choice, split), split, bins, weights)
+    def on(split: Split) -> dict[str, Any]:
+        return scores(_logits(context, choice, split), split.labels, choice.weights, bins)
 
-    rows, test = data.selection_rows, _logits(context, choice, data.test)
-    val = average(_logits(context, choice, data.val), weights)
-    temperature, mean = fit_temperature(val[rows], data.val.labels[rows]), average(test, weights)
-    metrics: dict[str, Any] = {"val": scores(data.val), "test": scores(data.test)}
-    metrics["calibrated"] = _alone(apply_temperature(mean, temperature), data.test, bins)
+    test, labels = _logits(context, choice, data.test), data.test.labels
+    outside = None if ood is None else _logits(context, choice, ood)
+    found = assess(readout, test, labels, outside, bins)
+    metrics: dict[str, Any] = {"val": on(data.val), "test": found.pop("plain")} | found
     if context.settings.shift:
         with progress("Evaluating under shift", 6) as bar:
             for severity in range(6):
-                shifted = scores(context.split("test", severity))
-                metrics.setdefault("shift", {})[str(severity)] = shifted
+                metrics.setdefault("shift", {})[str(severity)] = on(context.split("test", severity))
                 bar.advance()
-    context.trace["reliability"] = reliability(mean, data.test.labels, bins)
-    members = [_alone(member, data.test, bins) for member in test]
-    return {"temperature": temperature, "metrics": metrics, "members": members}
+    context.trace |= _curves(readout, test, labels, outside, bins)
+    members = [scores_alone(member, labels, bins) for member in test]
+    return {"temperature": readout.temperature, "metrics": metrics, "members": members}
 
 # %% ../../nbs/api/analysis/report.ipynb #cf725b72
+def _readout_notes(readout: Readout) -> list[str]:
+    notes = [note] if (note := temperature_note(readout.temperature)) else []
+    if (sets := readout.conformal) and sets.threshold() == math.inf:
+        notes.append(
+            f"{len(sets.scores)} held-out validation images are too few for a coverage of "
+            f"{sets.coverage}, so every prediction set holds all classes."
+        )
+    return notes
+
+
 def _notes(context: Context) -> list[str]:
     s, data, records = context.settings, context.data, [r for _, r in context.jobs.values()]
-    notes = [*data.notes]
+    notes = [*data.notes, *context.trace.get("notes", [])]
     if (brightest := int(data.train.images.max())) < 32:
         notes.append(f"The images are almost black: no value is above {brightest} of 255.")
     for split in (data.val, data.test):
@@ -86,24 +106,33 @@ def _notes(context: Context) -> list[str]:
     return notes + [frost_note(s.frost_dir)] * s.shift
 
 # %% ../../nbs/api/analysis/report.ipynb #c4a45bff
-def _provenance(context: Context, choice: Choice) -> dict[str, Any]:
+def _provenance(context: Context, choice: Choice, readout: Readout) -> dict[str, Any]:
     s, data = context.settings, context.data
     sizes = {"train": len(data.train), "val": len(data.val), "test": len(data.test)}
     identity = {"name": data.name, "fingerprint": data.fingerprint, "classes": data.classes}
     ours = {"nes_nb": nes_nb.__version__, "training": VERSION, "python": platform.python_version()}
+    seconds = {"search": context.seconds("search"), "train": context.seconds("train")}
+    if "feature_seconds" in context.trace:
+        seconds["features"] = context.trace["feature_seconds"]
     return {
         "method": s.method,
         "M": s.M,
         "settings": s.model_dump(mode="json"),
         "dataset": identity | {"shape": list(data.shape)} | sizes,
-        "notes": _notes(context),
-        "seconds": {"search": context.seconds("search"), "train": context.seconds("train")},
+        "notes": _notes(context) + _readout_notes(readout),
+        "seconds": seconds,
         "versions": ours | {"torch": str(torch.__version__), "numpy": np.__version__},
         "hardware": train(context.store, choice.members[0])["hardware"],
     }
 
 # %% ../../nbs/api/analysis/report.ipynb #3a9771b1
-def write_run(context: Context, choice: Choice, folder: Path, figures: bool = True) -> Run:
+def write_run(
+    context: Context,
+    choice: Choice,
+    folder: Path,
+    figures: bool = True,
+    ood: Split | None = None,  # from `load_outside`
+) -> Run:
     "Evaluate `choice`, and save it in `folder` as a finished run."
     store, s = context.store, context.settings
     architectures = [text for member in choice.members for text in member.network.architectures]
@@ -111,16 +140,20 @@ def write_run(context: Context, choice: Choice, folder: Path, figures: bool = Tr
         raise ValueError(f"{s.method} chose {len(architectures)} members, but M is {s.M}.")
     for architecture in dict.fromkeys(architectures):
         warn_if_degenerate(s.space, architecture)
-    evaluation = _evaluate(context, choice)
+    val = _logits(context, choice, context.data.val)
+    readout = fit_readout(val, context.data, choice.weights, s.coverage)
+    evaluation = _evaluate(context, choice, readout, ood)
     trained = {member: network(store, member) for member in choice.members}
-    networks = [trained[member] for member in choice.members]
-    model = Ensemble(networks, context.data.classes, choice.weights, evaluation["temperature"])
+    networks = share_frozen([trained[member] for member in choice.members])
+    model = Ensemble(
+        networks, context.data.classes, choice.weights, readout.temperature, readout.conformal
+    )
     save(model, folder)
     context.trace["training"] = [train(store, member)["history"] for member in trained]
     write_json(folder / "trace.json", context.trace)
     found = {"architectures": architectures, "parameters": sum(map(count_parameters, networks))}
     sources = [{"hash": one.digest(), "recipe": one.recipe.model_dump()} for one in choice.members]
-    result = _provenance(context, choice) | found | evaluation | {"candidates": sources}
+    result = _provenance(context, choice, readout) | found | evaluation | {"candidates": sources}
     if figures:
         Run(folder, result).figures()
     write_json(folder / "result.json", result)

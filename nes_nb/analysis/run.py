@@ -45,6 +45,9 @@ def _drawings(
     found["cells"] = partial(figures.plot_cells, space, result["architectures"])
     found["training"] = partial(figures.plot_training, trace["training"])
     found["reliability"] = lambda: [plot_reliability(trace["reliability"])]
+    if "conformal" in result["metrics"]:  # older runs lack it
+        found["reliability"] = partial(figures.plot_calibration, result["metrics"], trace)
+        found["uncertainty"] = partial(figures.plot_uncertainty, result["metrics"], trace)
     if "shift" in result["metrics"]:
         found["shift"] = partial(figures.plot_shift, result["metrics"]["shift"])
     return found
@@ -106,6 +109,12 @@ class Run:
         "The ensemble's metrics, and each member's on the test set."
         return _table(self.result)
 
+    def detection(self) -> "pd.DataFrame | None":
+        "How well each measure of uncertainty tells the `ood` images from the test set, if given."
+        import pandas as pd
+
+        return pd.DataFrame(self.metrics["ood"]).T if "ood" in self.metrics else None
+
     def __repr__(self) -> str:
         return "\n".join(_summary(self))
 
@@ -125,21 +134,26 @@ def _table(result: dict[str, Any]) -> "pd.DataFrame":
         if severity != "0":
             rows[f"ensemble, test, shift {severity}"] = values
     rows |= {f"member {n}, test": values for n, values in enumerate(result["members"], 1)}
-    columns = ["nll", "error", "ece", "oracle_nll", "member_nll", "disagreement"]
+    columns = ["nll", "error", "ece", "adaptive_ece", "brier", "aurc"]
+    columns += ["oracle_nll", "member_nll", "disagreement"]
     return pd.DataFrame(list(rows.values()), list(rows), columns)
 
 
 _OWN = {
     "drnas": ("final_divisor", "keep_ops", "dirichlet_kl"),
     "randomnas": ("samples", "score_batches", "finalists", "score_norm"),
-    "nes-re": ("population", "parents", "brood", "evolve_severity"),
+    "nes-re": ("population", "parents", "brood", "asynchronous", "evolve_severity"),
     "hyperdeepens": ("stratify",),
 }
 
 
 def _describe(run: Run) -> str:
     names = [*Settings.model_fields]
-    unused: list[str] = []
+    unused = ["pretrained"]
+    if not run.settings.get("pretrained"):
+        unused += ["finetune", *(name for name in names if name.startswith("backbone_"))]
+    if not run.settings.get("finetune"):
+        unused += ["backbone_lr_factor"]
     if "search" not in run.trace:
         unused += [*Strategy.model_fields, *(name for name in names if name.startswith("search_"))]
     if "pool" not in run.trace:
@@ -158,15 +172,37 @@ def _describe(run: Run) -> str:
     )
 
 # %% ../../nbs/api/analysis/run.ipynb #7a065ac3
+def _trust(run: Run) -> list[str]:
+    before, after = run.metrics["test"], run.metrics["calibrated"]
+    lines = [
+        f"Temperature {run.result['temperature']:.2f} takes the NLL from {before['nll']:.3f} to "
+        f"{after['nll']:.3f}, and the ECE from {before['ece']:.3f} to {after['ece']:.3f}."
+    ]
+    if sets := run.metrics.get("conformal"):
+        lines.append(
+            f"Prediction sets of {sets['mean_size']:.2f} classes on average cover "
+            f"{sets['coverage']:.1%} of the test images (target {sets['target']:.1%}, standard "
+            f"error {sets['standard_error']:.1%})."
+        )
+    if ood := run.metrics.get("ood"):
+        lines.append(
+            f"Entropy detects {run.settings['ood'] or 'ood'} with AUROC "
+            f"{ood['entropy']['auroc']:.3f} and FPR95 {ood['entropy']['fpr95']:.3f}."
+        )
+    return lines
+
+# %% ../../nbs/api/analysis/run.ipynb #0a226dc3
 def _summary(run: Run) -> list[str]:
     result, test = run.result, run.metrics["test"]
     data, seconds = result["dataset"], result["seconds"]
+    features = f", frozen features {seconds['features']:.0f} s" if "features" in seconds else ""
     return [
         f"{result['method']} with M={result['M']} on {data['name']} "
         f"({'x'.join(map(str, data['shape']))}, {data['train']:,} training images): "
         f"test error {test['error']:.2%}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}.",
         f"{result['parameters']:,} parameters. Search {seconds['search']:.0f} s, "
-        f"training {seconds['train']:.0f} s. Temperature {result['temperature']:.2f}.",
+        f"training {seconds['train']:.0f} s{features}.",
+        *_trust(run),
         *result["notes"],
         f"Saved in {run.folder}",
     ]

@@ -7,22 +7,30 @@ __all__ = ['predict_logits', 'blank', 'Ensemble', 'save', 'load']
 
 # %% ../../nbs/api/ensemble/model.ipynb #89bd276e
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import BaseModel, Field, PositiveFloat, ValidationError, model_validator
 from torch import Tensor, nn
 
 from ..data.images import as_images
 from ..devices import place
-from .calibration import apply_temperature
-from .metrics import average
-from ..files import read_json, read_tensors, write_json, write_tensors
+from .conformal import Conformal, fit_conformal
+from .export import write_onnx
+from .readout import Readout, assess
+from .uncertainty import risk_coverage
+from ..files import DamagedFile, read_json, read_tensors, write_json, write_tensors
+from ..parameters import unknown
 from ..space.network import Blueprint, Network
 from ..space.ops import count_parameters
 from ..space.spaces import build
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # %% ../../nbs/api/ensemble/model.ipynb #fa600ce0
 @torch.no_grad()
@@ -39,23 +47,15 @@ def blank(blueprint: Blueprint) -> Network:
         return place(build(blueprint), torch.device("cpu"))
 
 # %% ../../nbs/api/ensemble/model.ipynb #69502c51
-class Ensemble(nn.Module):
-    "Networks whose heads' probabilities are averaged."
+class _Members(nn.Module):
+    "Networks whose heads are the members."
 
-    def __init__(
-        self,
-        networks: Sequence[Network],
-        classes: Sequence[str],
-        weights: Sequence[float] | None = None,  # one a member; None for equal weights
-        temperature: float = 1.0,
-    ) -> None:
+    def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__()
         self.networks = nn.ModuleList(networks)
         self.blueprints = [network.blueprint for network in networks]
         self.architectures = [a for blueprint in self.blueprints for a in blueprint.architectures]
-        self.classes, self.temperature = list(classes), temperature
-        self.weights = None if weights is None else list(weights)
-        self.eval()
+        self.shape = self.blueprints[0].shape  # an image's channels, height and width
 
     def forward(self, images: Tensor) -> Tensor:
         "Every member's logits, (members, examples, classes), for uint8 images (N, C, H, W)."
@@ -65,16 +65,124 @@ class Ensemble(nn.Module):
 
     def member_logits(self, images: Any) -> Tensor:
         "The same for arrays, PIL images or paths, which are brought to the training shape."
-        return predict_logits(self, as_images(images, self.blueprints[0].shape))
+        return predict_logits(self, as_images(images, self.shape))
+
+# %% ../../nbs/api/ensemble/model.ipynb #b2a4e71a
+class _Predictor(_Members):
+    def __init__(
+        self,
+        networks: Sequence[Network],
+        classes: Sequence[str],
+        weights: Sequence[float] | None = None,  # one a member; None for equal weights
+        temperature: float = 1.0,
+        conformal: Conformal | None = None,  # calibrated under these weights and this temperature
+    ) -> None:
+        super().__init__(networks)
+        self.classes, self.temperature, self.conformal = list(classes), temperature, conformal
+        self.weights = None if weights is None else list(weights)
+        self.eval()
+
+    @property
+    def readout(self) -> Readout:
+        return Readout(self.weights, self.temperature, self.conformal)
 
     def predict_proba(self, images: Any, calibrated: bool = True) -> NDArray[np.float32]:
         "Probabilities (examples, classes). Without `calibrated`, the plain average."
-        log_probs = average(self.member_logits(images), self.weights)
-        return apply_temperature(log_probs, self.temperature if calibrated else 1).exp().numpy()
+        readout = self.readout if calibrated else Readout(self.weights)
+        return readout.log_probs(self.member_logits(images)).exp().float().numpy()
 
     def predict(self, images: Any) -> list[str]:
         "The most probable class of each image."
         return [self.classes[index] for index in self.predict_proba(images).argmax(1)]
+
+    def predict_sets(self, images: Any, coverage: float | None = None) -> list[list[str]]:
+        "Each image's conformal set, most probable class first. The run's `coverage` if unset."
+        target = _conformal(self).target(coverage)
+        return list(self.uncertainty(images, target)["prediction_set"])
+
+    def uncertainty(
+        self,
+        images: Any,
+        coverage: float | None = None,
+        probabilities: bool = False,  # add a column p(<class>) for each class
+    ) -> "pd.DataFrame":
+        "A row an image: prediction, confidence, entropy, mutual_information and prediction_set."
+        return _answers(self, images, coverage, probabilities)
+
+# %% ../../nbs/api/ensemble/model.ipynb #af2b0eca
+def _conformal(model: _Predictor) -> Conformal:
+    if model.conformal is None:
+        raise ValueError(
+            "This model has no prediction sets. Call model.calibrate_sets(images, labels) with "
+            "images that it was neither trained nor selected on."
+        )
+    return model.conformal
+
+
+def _answers(
+    model: _Predictor, images: Any, coverage: float | None, probabilities: bool
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    target = None if coverage is None else _conformal(model).target(coverage)
+    logits, names = model.member_logits(images), np.array(model.classes, dtype=object)
+    log_probs = model.readout.log_probs(logits)
+    ranked = log_probs.argsort(dim=1, descending=True, stable=True).numpy()
+    columns: dict[str, Any] = {"prediction": names[ranked[:, 0]]}
+    columns |= {name: values.numpy() for name, values in model.readout.uncertainty(logits).items()}
+    if model.conformal:
+        sizes = model.conformal.sets(log_probs, target).sum(1).tolist()
+        columns["prediction_set"] = [
+            [*names[row[:n]]] for row, n in zip(ranked, sizes, strict=True)
+        ]
+    if probabilities:
+        columns |= dict(
+            zip((f"p({name})" for name in names), log_probs.exp().T.numpy(), strict=True)
+        )
+    return pd.DataFrame(columns)
+
+# %% ../../nbs/api/ensemble/model.ipynb #1b4def29
+def _positions(labels: Any, classes: list[str]) -> Any:
+    if isinstance(labels, Tensor) or not any(isinstance(label, str) for label in labels):
+        return labels
+    index = {name: position for position, name in enumerate(classes)}
+    if strange := [label for label in labels if label not in index]:
+        raise ValueError(unknown("class", strange[0], classes))
+    return [index[label] for label in labels]
+
+# %% ../../nbs/api/ensemble/model.ipynb #f16cb105
+class Ensemble(_Predictor):
+    "Networks whose heads' probabilities are averaged."
+
+    def evaluate(
+        self,
+        images: Any,
+        labels: Any,
+        ood: Any = None,  # images of none of the classes
+        bins: int = 10,
+    ) -> dict[str, dict[str, Any]]:
+        "Scores by group: `plain`, `calibrated`, `conformal`, `ood` and the `risk_coverage` curve."
+        labels, logits = _positions(labels, self.classes), self.member_logits(images)
+        outside = None if ood is None else self.member_logits(ood)
+        curve = risk_coverage(self.readout.log_probs(logits), labels, points=100)
+        return assess(self.readout, logits, labels, outside, bins) | {"risk_coverage": curve}
+
+    def calibrate_sets(self, images: Any, labels: Any, coverage: float | None = None) -> None:
+        "Calibrate the prediction sets anew, on images that nothing was trained or selected on."
+        target = (self.conformal or Conformal(())).target(coverage)
+        labels, logits = _positions(labels, self.classes), self.member_logits(images)
+        self.conformal = fit_conformal(self.readout.log_probs(logits), labels, target)
+
+    def export_onnx(
+        self,
+        path: str | Path,
+        uncertainty: bool = False,  # add the outputs entropy, mutual_information and prediction_set
+        overwrite: bool = False,
+    ) -> Path:
+        "Write one ONNX file that turns uint8 images (N, C, H, W) into calibrated probabilities."
+        path = Path(path).expanduser()
+        write_onnx(self, self.readout, self.shape, self.classes, path, uncertainty, overwrite)
+        return path
 
     def __repr__(self) -> str:
         return (
@@ -84,16 +192,42 @@ class Ensemble(nn.Module):
         )
 
 # %% ../../nbs/api/ensemble/model.ipynb #14e2b01a
+class _Saved(BaseModel):
+    networks: list[Blueprint] = Field(min_length=1)
+    classes: list[str]
+    weights: list[float] | None
+    temperature: PositiveFloat
+    conformal: Conformal | None = None
+
+    @model_validator(mode="after")
+    def _one_name_a_class(self) -> Self:
+        if {len(self.classes), len(set(self.classes))} != {self.networks[0].classes}:
+            raise ValueError(f"classes must hold {self.networks[0].classes} different names")
+        return self
+
+
+def _described(path: Path) -> _Saved:
+    try:
+        return _Saved(**read_json(path))
+    except ValidationError as error:
+        faults = (" ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
+        raise DamagedFile(f"{path} does not describe a model: {'; '.join(faults)}.") from None
+
+# %% ../../nbs/api/ensemble/model.ipynb #8823c063
 def save(model: Ensemble, folder: str | Path) -> None:
     "Write `model` into `folder`."
     weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}  # unshared
     write_tensors(Path(folder, "model.safetensors"), weights)
     record = {"networks": [blueprint.model_dump(mode="json") for blueprint in model.blueprints]}
     extras = {"classes": model.classes, "weights": model.weights, "temperature": model.temperature}
-    write_json(Path(folder, "model.json"), record | extras)
+    sets = {"conformal": asdict(model.conformal) if model.conformal else None}
+    write_json(Path(folder, "model.json"), record | extras | sets)
 
 
-def load(folder: str | Path) -> Ensemble:
+def load(
+    folder: str | Path,
+    backbone: nn.Module | str | None = None,  # your own backbone, if the model was made with one
+) -> Ensemble:
     "The ensemble saved in a run's `folder`, on the CPU and in evaluation mode."
     description = Path(folder, "model.json").expanduser()
     if not description.is_file():
@@ -101,8 +235,14 @@ def load(folder: str | Path) -> Ensemble:
             f"There is no model.json in {folder}. Give the folder of a finished run. An unfinished "
             "one goes on when its command is given again."
         )
-    record = read_json(description)
-    networks = [blank(Blueprint(**fields)) for fields in record["networks"]]
-    model = Ensemble(networks, record["classes"], record["weights"], record["temperature"])
-    model.load_state_dict(read_tensors(description.with_suffix(".safetensors")))
+    saved = _described(description)
+    networks = [blank(blueprint.with_backbone(backbone)) for blueprint in saved.networks]
+    model = Ensemble(networks, saved.classes, saved.weights, saved.temperature, saved.conformal)
+    try:
+        model.load_state_dict(read_tensors(description.with_suffix(".safetensors")))
+    except RuntimeError as error:
+        raise ValueError(
+            f"The weights in {folder} do not fit the network. Both model files must come from one "
+            "run, and a backbone that you give must be built like the one that was trained."
+        ) from error
     return model

@@ -21,6 +21,7 @@ def test_selecting_from_a_store_repeats_the_run_without_running_a_network(
     model = offer.assemble(selection)
     assert model.architectures == run.architectures
     assert model.temperature == pytest.approx(run.model.temperature, rel=1e-4)
+    assert model.conformal.scores == pytest.approx(run.model.conformal.scores, rel=1e-4)
 
 
 def test_a_store_of_no_or_several_datasets_says_what_to_do(tiny, in_tmp):

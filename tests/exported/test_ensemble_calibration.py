@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nes_nb.ensemble.calibration import apply_temperature, fit_temperature
+from nes_nb.ensemble.calibration import apply_temperature, fit_temperature, temperature_note
 from nes_nb.ensemble.metrics import average
 
 
@@ -39,6 +39,7 @@ def test_no_temperature_on_a_grid_does_better_on_real_predictions():
 )
 def test_degenerate_validation_sets(row, labels, expected):
     assert fit_temperature([row] * len(labels), labels) == expected
+    assert ("No temperature" if expected == 1 else "bound") in temperature_note(expected)
     assert apply_temperature([row], expected).isfinite().all()
 
 
