@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Images', 'MAX_SIZE', 'MAX_PIXELS', 'MAX_SIDE', 'resize', 'fitted_size', 'check_pixels', 'read_image', 'shown_size',
-           'as_images']
+           'MixedSizes', 'as_images']
 
 # %% ../../nbs/api/data/images.ipynb #f5fdc02a
 import math
@@ -208,6 +208,10 @@ def _plain(images: Any) -> Any:
     return np.stack(items)[:, None] if items[0].ndim == 2 else np.stack(items)
 
 # %% ../../nbs/api/data/images.ipynb #13dfc07a
+class MixedSizes(ValueError):
+    "Images differ in size, and nothing says what size they should get."
+
+
 def as_images(
     images: Images,  # an array, a tensor, or one or many PIL images or paths
     shape: tuple[int, int, int] | None = None,  # (channels, height, width) to convert to
@@ -225,7 +229,7 @@ def as_images(
         batch = _with_channels(batch, shape[0] if shape else None)
         batches.append(resize(batch, shape[1:]) if shape else batch)
     if len(sizes := sorted({tuple(batch.shape[2:]) for batch in batches})) > 1:
-        raise ValueError(
+        raise MixedSizes(
             f"The images differ in size, from {sizes[0]} to {sizes[-1]}. Resize them first, "
             "for example with nes_nb.data.images.as_images(images, shape=(3, 32, 32))."
         )
