@@ -9,7 +9,7 @@ __all__ = ['Layers', 'PRESETS', 'resolve']
 from typing import Any
 
 from .parameters import unknown
-from .settings import Settings, checked
+from .settings import Settings, checked, is_pretrained
 
 # %% ../nbs/api/presets.ipynb #affc4d5e
 Layers = dict[str, dict[str, Any]]
@@ -23,6 +23,7 @@ _SMOKE: Layers = {
     "one-shot": {"search_epochs": 4, "warmup": 0.5, "arch_lr": 0.03}
     | {"samples": 4, "score_batches": 1, "finalists": 2},
     "pool": {"pool_size": 6, "population": 3, "parents": 2},
+    "frozen": {"augment": "none"},
 }
 
 _QUICK: Layers = {
@@ -35,6 +36,8 @@ _QUICK: Layers = {
     | {"samples": 100, "score_batches": 2, "finalists": 5},
     "pool": {"pool_size": 12, "population": 6, "parents": 3, "brood": 2, "threads": 1},
     "mhe-rs": {"pool_size": 4},
+    "pretrained": {"channels": 64, "cells": 1, "weight_decay": 2e-3},
+    "fine-tuned": {"augment": "flip"},
 }
 
 # %% ../nbs/api/presets.ipynb #439b11c4
@@ -71,6 +74,7 @@ _PAPER: Layers = {
     "pcdarts": {"warmup": 15 / 50},
     "drnas": {"warmup": 10 / 25},
     "randomnas": {"search_epochs": 100, "search_lr": 0.025},
+    "frozen": {"augment": "flip"},
 }
 
 PRESETS = {"smoke": _SMOKE, "quick": _QUICK, "study": _STUDY, "paper": _PAPER}
@@ -94,6 +98,10 @@ def resolve(
         values |= PRESETS[preset].get(layer, {})
     given = {name: value for name, value in given.items() if value is not None}
     settings = checked(Settings, values | given)
+    if is_pretrained(settings.backbone):
+        for layer in ("pretrained", "fine-tuned" if settings.finetune else "frozen"):
+            values |= PRESETS[preset].get(layer, {})
+        settings = checked(Settings, values | given)
     if kind == "pool" and selects and "pool_size" not in given and settings.pool_size <= settings.M:
         return settings.model_copy(update={"pool_size": 2 * settings.M})
     return settings

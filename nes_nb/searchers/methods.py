@@ -19,7 +19,7 @@ from .mhe import as_heads, mhe_fs, mhe_rs, mhe_sample, mhe_uniform_rs
 from .nes import nes_re, nes_rs
 from .pcdarts import pcdarts
 from .randomnas import randomnas
-from ..settings import Settings
+from ..settings import Settings, is_pretrained
 from ..space.spaces import SPACES, space_of
 
 # %% ../../nbs/api/searchers/methods.ipynb #cea9131c
@@ -86,6 +86,38 @@ def register(name: str, method: Method) -> None:
 _BUILT_IN = frozenset(_TABLE)
 
 # %% ../../nbs/api/searchers/methods.ipynb #9e8392ee
+_OF_TIMM = ("backbone_stride", "backbone_weights")
+_OF_PRETRAINED = ("finetune", "backbone_size", "backbone_norm", "backbone_lr_factor", *_OF_TIMM)
+
+
+def _check_backbone(s: Settings) -> None:
+    "Refuse settings that the backbone would ignore or cannot meet."
+    changed = [k for k in _OF_PRETRAINED if getattr(s, k) != Settings.model_fields[k].default]
+    if is_pretrained(s.search_backbone or "") and s.search_backbone != s.backbone:
+        raise ValueError("search_backbone cannot be another pretrained one. Leave it unset.")
+    if not is_pretrained(s.backbone):
+        if changed:
+            example = "such as backbone='timm/resnet18.a1_in1k'"
+            raise ValueError(f"{changed[0]} needs a pretrained backbone, {example}.")
+        return
+    if s.space != "heads":
+        raise ValueError(f"A pretrained backbone needs space 'heads', not {s.space!r}.")
+    if not s.backbone.startswith("timm/") and (wrong := [k for k in changed if k in _OF_TIMM]):
+        raise ValueError(f"{wrong[0]} is for timm models. Your own module is used as it is.")
+    if not s.finetune and "backbone_lr_factor" in changed:
+        raise ValueError("backbone_lr_factor needs finetune=True: a frozen backbone never learns.")
+    if not s.finetune and s.augment not in ("none", "flip"):
+        raise ValueError(
+            f"augment is {s.augment!r}, but the features of a frozen backbone are computed only "
+            "once. Choose 'none' or 'flip', or set finetune=True."
+        )
+    if s.backbone_size and (s.image_size or 0) > s.backbone_size:
+        raise ValueError(
+            f"image_size={s.image_size} is above backbone_size={s.backbone_size}, the size that "
+            "the backbone sees. Leave image_size unset."
+        )
+
+# %% ../../nbs/api/searchers/methods.ipynb #1f9b259c
 def settings_for(name: str, dataset: str = "", **given: Any) -> Settings:
     "The checked settings of a run of the method called `name`."
     method, text = method_named(name), str(given.pop("architecture", None) or "")
@@ -107,4 +139,5 @@ def settings_for(name: str, dataset: str = "", **given: Any) -> Settings:
     settings = resolve(name, preset, space, **needs, architecture=text, **given)
     if space == "nb201" and (settings.drop_path or settings.channel_dropout):
         raise ValueError("Cells of space 'nb201' have no drop_path or channel_dropout. Unset them.")
+    _check_backbone(settings)
     return settings

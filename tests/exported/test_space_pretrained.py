@@ -9,7 +9,7 @@ from torch import nn
 
 from nes_nb.data.load import load_data
 from nes_nb.presets import resolve
-from nes_nb.space.pretrained import Source, blank_backbone
+from nes_nb.space.pretrained import Fetched, blank_backbone
 
 
 def local(name, folder, **given):
@@ -23,7 +23,7 @@ def local(name, folder, **given):
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_efficientnet"])
 def test_features_are_timms_own_on_enlarged_normalised_images(name, tiny, tmp_path):
     model, settings = local(name, tmp_path)
-    described, backbone = Source(settings).fit(tiny)
+    described, backbone = Fetched(settings).fit(tiny)
     pixels = tiny.val.images[:3] / 255
     mean, std = (torch.tensor(model.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
     x = (F.interpolate(pixels.repeat(1, 3, 1, 1), 64, mode="bilinear") - mean) / std
@@ -42,13 +42,13 @@ def test_features_are_timms_own_on_enlarged_normalised_images(name, tiny, tmp_pa
 def test_small_images_are_enlarged_up_to_the_native_size(side, given, expected):
     images = torch.zeros(8, 3, side // 2, side, dtype=torch.uint8)
     data = load_data((images, [0, 1] * 4), image_size=side)
-    described, _ = Source(resolve(backbone="own/a", **given), nn.Conv2d(3, 4, 1)).fit(data)
+    described, _ = Fetched(resolve(backbone="own/a", **given), nn.Conv2d(3, 4, 1)).fit(data)
     assert described.size == (expected // 2, expected)
 
 
 def test_the_hash_follows_weights_wiring_and_normalisation(tiny):
     def hashed(module, **given):
-        return Source(resolve(backbone="own/a", **given), module).fit(tiny)[0].weights
+        return Fetched(resolve(backbone="own/a", **given), module).fit(tiny)[0].weights
 
     convolution = nn.Conv2d(3, 4, 1)
     first = hashed(nn.Sequential(convolution, nn.ReLU()))
@@ -76,10 +76,10 @@ def test_the_hash_follows_weights_wiring_and_normalisation(tiny):
 def test_unusable_backbones_are_refused(backbone, given, cause, tiny):
     name, module = (backbone, None) if isinstance(backbone, str) else ("own/a", backbone)
     with pytest.raises(ValueError, match=cause):
-        Source(resolve(backbone=name, **given), module).fit(tiny)
+        Fetched(resolve(backbone=name, **given), module).fit(tiny)
 
 
 def test_another_models_weights_are_refused(tmp_path):
     _, settings = local("test_efficientnet", tmp_path)
     with pytest.raises(ValueError, match="does not hold the weights of timm/test_resnet"):
-        Source(settings.model_copy(update={"backbone": "timm/test_resnet"}))
+        Fetched(settings.model_copy(update={"backbone": "timm/test_resnet"}))

@@ -7,15 +7,15 @@ import torch
 
 from nes_nb.files import DamagedFile
 from nes_nb.presets import resolve
-from nes_nb.space.pretrained import Source
+from nes_nb.space.pretrained import Fetched
 from nes_nb.training.features import Cache, feature_maps, filled, training_features
 
 
 def make(data, folder):
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 16, 16), torch.nn.BatchNorm2d(4))
-    described, backbone = Source(resolve(backbone="own/a"), module).fit(data)
+    described, backbone = Fetched(resolve(backbone="own/a"), module).fit(data)
     cache = Cache(folder, data, described, torch.device("cpu"))
-    cache.keep(backbone)
+    cache.keep(backbone.state_dict())
     return cache, backbone.requires_grad_(False)
 
 
