@@ -134,5 +134,6 @@ def test_selecting_from_a_store_saves_a_model(tiny):
 def test_the_benchmark_runs():
     shown("14_speed", smoke=True, repeats=1)
     rows = json.loads(Path("results/speed.json").read_text())["rows"]
-    assert list(rows) == ["search_small", "search_paper", "hessian", "selection", "selection_large"]
+    fast = ["search_small", "search_paper", "hessian", "selection", "selection_large"]
+    assert list(rows) == [*fast, "workers", "driver"]
     assert rows["hessian"]["relative_error"] < 0.01
