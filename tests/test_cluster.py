@@ -22,6 +22,7 @@ from nes_nb.searchers.methods import settings_for
 from nes_nb.settings import Placement
 from nes_nb.training import cluster, loop, store
 from nes_nb.training.crews import _alone
+from nes_nb.training.upkeep import drop_weights, store_table
 from nes_nb.training.workers import JobLost, Workers, workers_for
 
 EXECUTOR = os.environ.get("NES_TEST_EXECUTOR", "submitit-local")
@@ -194,7 +195,7 @@ def test_a_job_that_keeps_failing_shows_its_log(pool):
     with pytest.raises(JobLost, match=r"(?s)retries=1.*log\.out ends.*CUDA GPU"):
         workers_for(store.Store(STORE, data, "cpu"), where, 1).train([job])
     assert submissions([folder]) == [2]
-    assert nes.store_table(STORE)["count"]["candidates", "failed"] == 1
+    assert store_table(STORE)["count"]["candidates", "failed"] == 1
 
 
 @on_slurm
@@ -220,6 +221,6 @@ def test_shifted_predictions_and_dropped_weights_are_left_to_the_jobs(tiny, monk
     given = GIVEN | THERE | {"executor": "submitit-local", "epochs": 1, "select_severity": 1}
     nes.search(tiny, "nes-rs", **given)
     assert by_driver == ["predict"] * 2  # the two members, on the test split
-    assert nes.drop_weights(STORE)["networks"] == 1
+    assert drop_weights(STORE)["networks"] == 1
     nes.search(tiny, "nes-rs", **given | {"M": 3, "run_dir": "b b/all"})
     assert by_driver == ["predict"] * 3

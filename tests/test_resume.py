@@ -20,6 +20,7 @@ from filelock import FileLock
 import nes_nb as nes
 from nes_nb.data.splits import Data
 from nes_nb.training import loop
+from nes_nb.training.upkeep import store_table
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -29,6 +30,7 @@ import json, os, signal, sys
 import nes_nb as nes
 from nes_nb.data.splits import Data
 from nes_nb.training import loop
+from nes_nb.training.upkeep import store_table
 
 options, fatal = json.loads(sys.argv[1]), int(sys.argv[2])
 batches, epochs = loop.train_batches, []
@@ -140,11 +142,19 @@ def test_random_kills_change_nothing(tiny, outcome):
     victims = [("worker", "driver", "worker")[index % 3] for index in range(kills)]
     rng.shuffle(victims)
     options, watcher = given | {"workers": 2, "run_dir": "b/run"}, Watcher(Path("b/store"), epochs)
+    last = Path("b/store/candidates", unbroken.trace["pool"][-1]["hash"])
+    last.mkdir(parents=True)
+    gate = FileLock(last / "lock")  # however slow this test is, the search cannot end before it
+    gate.acquire()
     driver = start(options)
     try:
         for moment, victim in zip(moments, victims, strict=True):
             deadline = time.monotonic() + 600
-            while watcher.kept() < moment or victim == "worker" and not workers_of(driver):
+            while (
+                (kept := watcher.kept()) < moment or victim == "worker" and not workers_of(driver)
+            ):
+                if kept == (size - 1) * epochs:  # a driver with one job left starts no workers
+                    victim = "driver"
                 assert driver.poll() is None and time.monotonic() < deadline
                 time.sleep(0.02)
             time.sleep(rng.uniform(0, 0.05))
@@ -158,8 +168,9 @@ def test_random_kills_change_nothing(tiny, outcome):
                 while worker in workers_of(driver):  # or the next kill might hit the same one
                     time.sleep(0.01)
             print(f"SIGKILL to a {victim}, with {watcher.kept()} of {size * epochs} epochs kept")
+        gate.release()
         assert driver.wait(600) == 0
     finally:
         driver.kill()
     assert outcome("b/run") == outcome(unbroken.folder)
-    assert set(nes.store_table("b/store", each=True).state) == {"done", "cached"}
+    assert set(store_table("b/store", each=True).state) == {"done", "cached"}

@@ -5,7 +5,7 @@ from filelock import FileLock
 
 import nes_nb as nes
 from nes_nb.files import write_json
-from nes_nb.training.upkeep import drop_weights, store_table
+from nes_nb.training.upkeep import drop_weights, expected_bytes, store_table
 
 
 def test_the_table_tells_every_state_and_adds_up_to_the_size_on_disk(make_context):
@@ -30,6 +30,17 @@ def test_the_table_tells_every_state_and_adds_up_to_the_size_on_disk(make_contex
     assert summary["count"]["candidates", "failed"] == 2
     on_disk = sum(path.stat().st_size for path in store.folder.rglob("*") if path.is_file())
     assert summary.MB["all", ""] == pytest.approx(on_disk / 1e6)
+
+
+@pytest.mark.parametrize(("space", "heads"), [("heads", 3), ("darts", 1)])
+def test_the_expected_size_is_the_size_on_disk(space, heads, make_context):
+    context = make_context(space=space, epochs=1)
+    (candidate,) = context.train([context.draw(0, heads)])
+    folder = context.store.path(candidate)
+    on_disk, val = sum(path.stat().st_size for path in folder.iterdir()), [context.data.val]
+    assert expected_bytes(candidate, val) == pytest.approx(on_disk, rel=0.05)
+    predictions = expected_bytes(candidate, val) - expected_bytes(candidate)
+    assert predictions == pytest.approx((folder / "val.safetensors").stat().st_size, abs=300)
 
 
 def test_only_weights_that_no_run_chose_are_dropped(tiny, tmp_path):
