@@ -47,7 +47,7 @@ _STUDY: Layers = {
     | {"nesterov": True, "train_size": 4000, "image_size": 12, "threads": 1},
     "heads": {"backbone": "wrn-10-1", "channels": 16, "cells": 1},
     "darts": {"channels": 4, "cells": 3, "image_size": 8, "batch_size": 128, "lr": 0.15},
-    "nb201": {"channels": 8, "cells": 1},
+    "nb201": {"channels": 8, "cells": 1, "image_size": 8, "batch_size": 128, "lr": 0.15},
     "one-shot": {"search_epochs": 8, "search_size": 1024, "warmup": 0.25, "arch_lr": 0.03}
     | {"samples": 100, "score_batches": 2, "finalists": 5},
     "pool": {"pool_size": 24, "population": 8, "parents": 3, "brood": 2},
