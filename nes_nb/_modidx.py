@@ -1432,6 +1432,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'nes_nb/training/features.py'),
                                           'nes_nb.training.features.Cache._weights': ( 'api/training/features.html#cache._weights',
                                                                                        'nes_nb/training/features.py'),
+                                          'nes_nb.training.features.Cache.backbone': ( 'api/training/features.html#cache.backbone',
+                                                                                       'nes_nb/training/features.py'),
                                           'nes_nb.training.features.Cache.keep': ( 'api/training/features.html#cache.keep',
                                                                                    'nes_nb/training/features.py'),
                                           'nes_nb.training.features.Cache.path': ( 'api/training/features.html#cache.path',

@@ -26,7 +26,7 @@ from .data.load import Source, load_data
 from .data.named import DATASETS
 from .data.shift import check_frost, frost_hashes
 from .data.splits import Data
-from .devices import computing, pick_device
+from .devices import computing
 from .ensemble.model import load
 from .files import Frozen, read_json, write_json
 from .progress import silence
@@ -37,7 +37,7 @@ from .settings import Placement, Settings, checked, is_pretrained
 from .space.pretrained import Fetched
 from .training.features import fill, filled, needed
 from .training.store import VERSION, Store
-from .training.workers import workers_for, workers_that_fit
+from .training.workers import driver_device, workers_for, workers_that_fit
 
 # %% ../nbs/api/job.ipynb #bb0ca9a6
 class _Identity(Frozen):
@@ -174,7 +174,8 @@ def _in_time(
 
     def choose() -> dict[str, Any]:
         fit = workers_that_fit(store.device, s.threads)
-        load = Load(store, measure(s, store), min(where.workers or fit, fit), outside)
+        parallel = min(where.workers or fit, fit)
+        load = Load(store, measure(s, store, parallel), parallel, outside)
         return choose_sizes(s, load, identity.free, spent=time.perf_counter() - start)
 
     plan = planned(store.folder / "plans" / f"{identity.digest()}.json", choose)
@@ -205,8 +206,8 @@ def _choose(context: Context, where: Placement) -> Choice:
     return choice
 
 
-def _placement(options: dict[str, Any]) -> tuple[Placement, str]:
-    "Take the placement out of `options`. The text is the device of this process."
+def _placement(options: dict[str, Any]) -> Placement:
+    "Take the placement out of `options`."
     given = {name: options.pop(name) for name in Placement.model_fields if name in options}
     where = checked(Placement, {name: value for name, value in given.items() if value != ""})
     if "time_limit" in options and where.executor != "local":
@@ -214,9 +215,7 @@ def _placement(options: dict[str, Any]) -> tuple[Placement, str]:
             "time_limit is met by timing this machine, so it needs executor='local'. On a cluster, "
             "set epochs and pool_size yourself."
         )
-    elsewhere = where.executor == "slurm" and re.fullmatch(r"cuda(:\d+)?", where.device)
-    pick_device(device := "auto" if elsewhere else where.device)  # a login node may have no GPU
-    return where, device
+    return where
 
 # %% ../nbs/api/job.ipynb #d445a9c3
 def _run(
@@ -268,11 +267,12 @@ def search(
     options = {k: v for k, v in options.items() if v is not None and k != "pretrained"}
     data = options.pop("dataset", data)  # its name in the notebooks
     data = str(data) if isinstance(data, int) else data  # papermill's reading of a folder "2024"
-    where, device = _placement(options)
+    where = _placement(options)
     name = data.name if isinstance(data, Data) else data if isinstance(data, str) else ""
     own = options.get("backbone")
     named = {"backbone": f"own/{type(own).__name__}"} if isinstance(own, nn.Module) else {}
     settings = settings_for(method, name, M=M, preset=preset, seed=seed, **options | named)
+    device = driver_device(where)
     check_frost(settings.frost_dir)
     _check_outside(data, where)
     _check_outside(settings.ood, where)

@@ -23,7 +23,7 @@ from ..data.shift import shifted
 from ..data.splits import Data, Split
 from ..devices import computing
 from ..ensemble.model import predict_logits
-from ..files import read_json, write_json
+from ..files import DamagedFile, read_json, report_damage, write_json
 from .context import Proposer
 from .drnas import DrNAS, check_stages
 from .methods import method_named
@@ -111,7 +111,7 @@ def _supernet(s: Settings, store: Store) -> float:
     return fmean(_step(searcher, epoch) for epoch in range(2))
 
 # %% ../../nbs/api/searchers/budget.ipynb #82c0afc1
-def measure(s: Settings, store: Store) -> Pace:
+def measure(s: Settings, store: Store, parallel: int = 1) -> Pace:
     "The pace of this machine at each kind of work that the run has."
     data, count = store.data, 2 * max(s.batch_size, s.search_batch_size or 0)
     train, val = data.train.take(slice(count)), data.val.take(slice(count))
@@ -121,10 +121,12 @@ def measure(s: Settings, store: Store) -> Pace:
         if s.pretrained:
             probe.cache(s.pretrained).keep(store.cache(s.pretrained).weights())
         if s.pretrained and _tables(s, sample):
-            cache = probe.cache(s.pretrained)
-            cache.table(sample.train)
-            rows, seconds = filled(cache, sample.train)
-            pace = replace(pace, features=seconds / rows)
+            pixels = (
+                train.images[: 16 if store.device.type == "cpu" else 128].to(store.device) / 255
+            )
+            see = partial(probe.cache(s.pretrained).backbone(), pixels)
+            with computing(s.threads * parallel):
+                pace = replace(pace, features=_seconds(see, store.device) / len(pixels))
         with computing(s.threads, s.deterministic), seeded("pace", device=store.device):
             proposer, (singles, multis) = Proposer(s, Workers(probe)), networks(s)
             if singles:
@@ -251,6 +253,10 @@ def planned(path: Path, choose: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     "The plan at `path`. It is chosen only once, so that a resumed run has the same sizes."
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            write_json(path, {"plan": choose()})
-    return dict(read_json(path)["plan"])
+        try:
+            return dict(read_json(path)["plan"])
+        except (DamagedFile, FileNotFoundError) as error:
+            if isinstance(error, DamagedFile):
+                report_damage(error, "The sizes are chosen again")
+        write_json(path, {"plan": (plan := choose())}, sealed=True)
+    return plan

@@ -37,9 +37,7 @@ class Search(Job):
     layout: Layout
     strategy: Strategy
     size: int | None = None  # most training images to use
-    searcher: Any = Field(
-        None, exclude=True, repr=False
-    )  # its class; `method` stands for it on disk
+    searcher: Any = Field(default=None, exclude=True, repr=False)  # on disk, `method` stands for it
 
     def steps(self, data: Data) -> int:
         half = self.size // 2 if self.size else (len(data.train) + 1) // 2

@@ -13,12 +13,14 @@ import importlib
 import inspect
 import re
 import textwrap
+import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ..data.images import fitted_size
@@ -48,13 +50,16 @@ class PretrainedBackbone(Backbone):
         maps = self.layers(x)
         maps = [*maps.values()] if isinstance(maps, dict) else maps
         features: Tensor = maps[-1] if isinstance(maps, list | tuple) else maps
-        return features
+        last = getattr(self.layers[0], "output_fmt", "") == "NHWC"  # as a few timm models have it
+        return features.permute(0, 3, 1, 2) if last else features
 
 # %% ../../nbs/api/space/pretrained.ipynb #7f2a7daa
-def _timm(name: str, **options: Any) -> Any:
+def _timm(name: str, features_only: bool = True, **options: Any) -> Any:
     "The layers of the model called `name`, up to its feature maps."
     try:
-        import timm
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "IProgress not found")  # the hub's client, in Jupyter
+            import timm
     except ImportError as error:
         message = f"The backbone {name} needs timm: pip install 'nes_nb[pretrained]'."
         raise ImportError(message) from error
@@ -64,7 +69,7 @@ def _timm(name: str, **options: Any) -> Any:
         near = difflib.get_close_matches(model, timm.list_pretrained(), n=1)
         hint = f" Did you mean 'timm/{near[0]}'?" if near else ""
         raise ValueError(f"timm has no model {model!r}.{hint} See timm.list_pretrained().")
-    return timm.create_model(model, features_only=True, **options)
+    return timm.create_model(model, features_only=features_only, **options)
 
 # %% ../../nbs/api/space/pretrained.ipynb #6778e37c
 def _stage(name: str, stride: int) -> int:
@@ -84,25 +89,33 @@ def _stage(name: str, stride: int) -> int:
         )
     return max(index for index, found in enumerate(strides) if found <= stride)
 
-
-def _fetch(name: str, stage: int, file: Path | None) -> nn.Module:
-    "The model with its pretrained weights, from `file` or else from the hub or its cache."
-    if file and not (file.is_file() and file.suffix == ".safetensors"):
+# %% ../../nbs/api/space/pretrained.ipynb #20995015
+def _from_file(name: str, stage: int, file: Path) -> nn.Module:
+    "The model with the weights in `file`."
+    if not (file.is_file() and file.suffix == ".safetensors"):
         raise ValueError(f"backbone_weights is {str(file)!r}. Expected a .safetensors file.")
-    overlay = {"file": str(file), "custom_load": False} if file else None
+    wrong, overlay = f"{file} does not hold the weights of {name}", {"file": str(file)}
+    options = {"pretrained": True, "pretrained_cfg_overlay": overlay | {"custom_load": False}}
     try:
-        model: nn.Module = _timm(
-            name, out_indices=(stage,), pretrained=True, pretrained_cfg_overlay=overlay
-        )
-    except Exception as error:  # the hub's client, its HTTP library and safetensors raise their own
-        cause = textwrap.shorten(str(error), 200)
-        if file:
-            raise ValueError(f"{file} does not hold the weights of {name}: {cause}") from error
+        first, second = (_timm(name, out_indices=(stage,), **options) for _ in range(2))
+    except (RuntimeError, KeyError, SafetensorError) as error:
+        raise ValueError(f"{wrong}: {textwrap.shorten(str(error), 200)}") from error
+    # timm leaves what a file lacks at random values, which two copies do not share
+    for (key, ours), theirs in zip(first.named_parameters(), second.parameters(), strict=True):
+        if not ours.equal(theirs):
+            raise ValueError(f"{wrong}: {key} is missing, or is not a number.")
+    return cast(nn.Module, first)
+
+
+def _download(name: str, stage: int) -> nn.Module:
+    "The model with its weights from the hub, or from the hub's cache on this machine."
+    try:
+        return cast(nn.Module, _timm(name, out_indices=(stage,), pretrained=True))
+    except Exception as error:  # the hub's client and its HTTP library raise their own
         raise OSError(
-            f"Could not get the weights of {name}: {cause} Without a network, copy the model's "
-            "model.safetensors here and give its path as backbone_weights."
+            f"Could not get the weights of {name}: {textwrap.shorten(str(error), 200)} Without a "
+            "network, copy its model.safetensors here and give the path as backbone_weights."
         ) from error
-    return model
 
 # %% ../../nbs/api/space/pretrained.ipynb #7274d1df
 def own_module(given: nn.Module | str) -> nn.Module:
@@ -136,7 +149,8 @@ def _hash(backbone: nn.Module, own: bool) -> str:
             re.sub(r"0x[0-9a-fA-F]+", "", repr(backbone.get_submodule("layers"))).encode()
         )
         digest.update(bytes(p.requires_grad for p in backbone.parameters()))
-        for kind in dict.fromkeys(map(type, backbone.modules())):
+        kinds: list[type[nn.Module]] = [type(part) for part in backbone.modules()]
+        for kind in dict.fromkeys(kinds):
             if kind.__module__.split(".")[0] not in ("torch", "torchvision", "timm", "nes_nb"):
                 with suppress(OSError, TypeError):  # no source, as at the plain prompt
                     digest.update(inspect.getsource(kind.forward).encode())
@@ -157,11 +171,13 @@ class Fetched:
                 self.trunk = copy.deepcopy(own_module(name if module is None else module)).float()
             else:
                 self.stage = _stage(name, settings.backbone_stride or 16)
-                self.trunk = _fetch(name, self.stage, settings.backbone_weights)
+                file = settings.backbone_weights
+                self.trunk = (
+                    _from_file(name, self.stage, file) if file else _download(name, self.stage)
+                )
         self.config: dict[str, Any] = getattr(self.trunk, "pretrained_cfg", None) or {}
-        native = self.config.get("input_size", [224])[-1]
-        self.largest: int = settings.backbone_size or settings.image_size or native
-        self.native: int = native
+        self.native: int = self.config.get("input_size", [224])[-1]
+        self.largest: int = settings.backbone_size or settings.image_size or self.native
 
     def fit(self, data: Data) -> tuple[Pretrained, PretrainedBackbone]:
         "The description of this backbone for `data`, and the module with its weights."
@@ -174,7 +190,13 @@ class Fetched:
         mean, std = _statistics(s.backbone_norm, self.config, data, inputs)
         backbone.mean.copy_(mean)
         backbone.std.copy_(std)
-        backbone.channels = _width(backbone.eval(), data, s.backbone)
+        try:
+            backbone.channels = _width(backbone.eval(), data, s.backbone)
+        except ValueError:
+            if self.own:
+                raise
+            size = backbone.size = (size[0] + -size[0] % 32, size[1] + -size[1] % 32)
+            backbone.channels = _width(backbone, data, s.backbone)
         sizes = {"stage": self.stage, "size": size, "inputs": inputs, "channels": backbone.channels}
         identity = {"name": s.backbone, "weights": _hash(backbone, self.own)}
         use = {"frozen": not s.finetune, "module": self.trunk if self.own else None}
@@ -206,8 +228,6 @@ def _width(backbone: PretrainedBackbone, data: Data, name: str) -> int:
             f"The backbone {name} returns {what}. Expected a feature map (examples, channels, "
             "height, width). Cut it before its pooling: nn.Sequential(*[*model.children()][:-3])."
         )
-    if getattr(backbone.layers[0], "output_fmt", "NCHW") != "NCHW":
-        raise ValueError(f"{name} puts the channels last. Choose a convolutional model.")
     if min(found.shape[2:]) < 2:
         raise ValueError(
             f"The backbone {name} turns images of {shape[2]}x{shape[3]} into a map of "

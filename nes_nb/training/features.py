@@ -7,9 +7,14 @@ __all__ = ['Features', 'Cache', 'training_features', 'feature_maps', 'filled', '
 
 # %% ../../nbs/api/training/features.ipynb #0817fae5
 import math
+import os
 import shutil
+import warnings
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +27,15 @@ from torch import Tensor
 from ..data.batches import Augment, steps_per_epoch
 from ..data.splits import Data, Split, stratified_order
 from ..devices import clock, place
-from ..files import DamagedFile, read_json, read_tensors, write_json, write_tensors
+from nes_nb.files import (
+    DamagedFile,
+    needing_room,
+    read_json,
+    read_tensors,
+    report_damage,
+    write_json,
+    write_tensors,
+)
 from ..progress import Bar, progress
 from ..settings import Pretrained, Settings
 from ..space.pretrained import PretrainedBackbone, blank_backbone
@@ -73,27 +86,27 @@ _CHUNK = 1024  # images between two records of progress
 
 
 def _done(path: Path) -> dict[str, Any]:
-    record = path.with_suffix(".json")
-    return read_json(record) if record.exists() and path.exists() else {"rows": 0, "seconds": 0.0}
+    "The record of the table at `path`: its finished rows, their checksums and their cost."
+    with suppress(FileNotFoundError):
+        if path.exists():
+            return read_json(path.with_suffix(".json"))
+    return {"rows": 0, "sums": [], "seconds": 0.0}
 
 
 def _create(path: Path, shape: tuple[int, ...], dtype: type[np.floating[Any]]) -> None:
+    path.with_suffix(".json").unlink(missing_ok=True)
+    path.unlink(missing_ok=True)  # a new file, since another process may have the old one mapped
     need, free = math.prod(shape) * np.dtype(dtype).itemsize, shutil.disk_usage(path.parent).free
     if need > free:
         raise OSError(
             f"The features need {need / 1e9:.1f} GB, but {path.parent} has {free / 1e9:.1f} GB "
             "free. Lower backbone_size or train_size, or move store_dir."
         )
-    write_json(path.with_suffix(".json"), {"rows": 0, "seconds": 0.0})
     np.lib.format.open_memmap(path, "w+", dtype, shape)
 
 
-def _mapped(path: Path, writable: bool = False) -> np.memmap[Any, Any]:
-    try:
-        table: np.memmap[Any, Any] = np.load(path, mmap_mode="r+" if writable else "c")
-    except (ValueError, EOFError) as error:
-        raise DamagedFile(f"{path} is damaged. Delete it, and it is computed again.") from error
-    return table
+def _checksum(rows: NDArray[Any]) -> int:
+    return zlib.crc32(rows.data, zlib.crc32(f"{rows.dtype}{rows.shape}".encode()))
 
 # %% ../../nbs/api/training/features.ipynb #871f7aa7
 @torch.no_grad()
@@ -102,24 +115,63 @@ def _fill(path: Path, backbone: PretrainedBackbone, split: Split, mirror: bool, 
     device, done = backbone.mean.device, _done(path)
     batch_size = 16 if device.type == "cpu" else 128  # on a CPU, small batches stay in its cache
 
-    def see(images: Tensor) -> Tensor:
+    def see(images: Tensor) -> NDArray[Any]:
         pixels = images.to(device) / 255
-        features: Tensor = backbone(pixels.flip(3) if mirror else pixels).permute(0, 2, 3, 1)
-        return features.clamp(-65504, 65504).half() if split.name == "train" else features
+        maps: Tensor = backbone(pixels.flip(3) if mirror else pixels).permute(0, 2, 3, 1)
+        maps = maps.clamp(-65504, 65504).half() if split.name == "train" else maps
+        return maps.contiguous().cpu().numpy()
 
     if not done["rows"]:
-        shape = (len(split), *see(split.images[:1]).shape[1:])
-        _create(path, shape, np.float16 if split.name == "train" else np.float32)
-    table, seconds = _mapped(path, writable=True), done["seconds"]
-    for first in range(done["rows"], len(split), _CHUNK):
-        start, last = clock(device), min(first + _CHUNK, len(split))
-        for row in range(first, last, batch_size):
-            images = split.images[row : min(row + batch_size, last)]
-            table[row : row + len(images)] = see(images).cpu().numpy()
-            bar.advance(len(images))
-        table.flush()
-        seconds += clock(device) - start
-        write_json(path.with_suffix(".json"), {"rows": last, "seconds": seconds})
+        one = see(split.images[:1])
+        _create(path, (len(split), *one.shape[1:]), one.dtype.type)
+    table = np.load(path, mmap_mode="r")
+    with path.open("r+b") as file:  # writing through the map would crash on a full disk
+        file.seek(table.offset + table[: done["rows"]].nbytes)
+        for first in range(done["rows"], len(split), _CHUNK):
+            start, last = clock(device), min(first + _CHUNK, len(split))
+            for images in split.images[first:last].split(batch_size):
+                file.write(see(images).data)
+                bar.advance(len(images))
+            file.flush()
+            os.fsync(file.fileno())
+            done["sums"].append(_checksum(table[first:last]))
+            done |= {"rows": last, "seconds": done["seconds"] + clock(device) - start}
+            write_json(path.with_suffix(".json"), done, sealed=True)
+
+# %% ../../nbs/api/training/features.ipynb #af83b038
+@lru_cache(maxsize=256)
+def _verify(path: Path, sums: tuple[int, ...], *stamp: int) -> None:
+    try:
+        table = np.load(path, mmap_mode="r")
+    except Exception as error:  # a broken header can fail in almost any way
+        raise DamagedFile(f"{path} is not a whole table of features") from error
+    if sums != tuple(_checksum(table[n * _CHUNK :][:_CHUNK]) for n in range(len(sums))):
+        raise DamagedFile(f"{path} was altered: it does not match its checksums")
+
+
+def _sound_rows(path: Path) -> int:
+    "How many rows of the table are finished. Raises `DamagedFile` unless they are intact."
+    done = _done(path)
+    if done["rows"]:
+        _verify(path, tuple(done["sums"]), path.stat().st_mtime_ns, path.stat().st_size)
+    return int(done["rows"])
+
+
+def _complete(cache: "Cache", split: Split, mirror: bool, bar: Bar) -> None:
+    path = cache.path(split, mirror)
+    with suppress(DamagedFile, FileNotFoundError):
+        if _sound_rows(path) == len(split):
+            return
+    with needing_room(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            try:
+                if _sound_rows(path) == len(split):  # another process did it while we waited
+                    return
+            except DamagedFile as error:
+                report_damage(error)
+                path.unlink()
+            _fill(path, cache.backbone(), split, mirror, bar)
 
 # %% ../../nbs/api/training/features.ipynb #421bc452
 @dataclass(frozen=True)
@@ -136,8 +188,12 @@ class Cache:
         return self.folder / "backbones" / f"{self.described.weights}.safetensors"
 
     def keep(self, weights: dict[str, Tensor]) -> None:
-        "Store the pretrained weights."
-        if not self._weights.exists():
+        "Store the pretrained weights, unless they are there and intact."
+        try:
+            read_tensors(self._weights)
+        except (DamagedFile, FileNotFoundError) as error:
+            if isinstance(error, DamagedFile):
+                report_damage(error)
             write_tensors(self._weights, {name: tensor.clone() for name, tensor in weights.items()})
 
     def weights(self) -> dict[str, Tensor]:
@@ -149,6 +205,12 @@ class Cache:
             )
         return read_tensors(self._weights)
 
+    def backbone(self) -> PretrainedBackbone:
+        "The frozen backbone, on the device."
+        backbone = blank_backbone(self.described)
+        backbone.load_state_dict(self.weights())
+        return place(backbone, self.device).eval().requires_grad_(False)
+
     def path(self, split: Split, mirror: bool = False) -> Path:
         "The file of a split's table."
         key = f"{self.data.fingerprint}-{self.described.digest(exclude={'frozen'})}"
@@ -156,16 +218,9 @@ class Cache:
 
     def table(self, split: Split, mirror: bool = False, bar: Bar | None = None) -> NDArray[Any]:
         "The split's features, (examples, height, width, channels), mapped from their file."
-        path = self.path(split, mirror)
-        if _done(path)["rows"] < len(split):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):
-                if _done(path)["rows"] < len(split):  # or another process did it while we waited
-                    backbone = blank_backbone(self.described)
-                    backbone.load_state_dict(self.weights())
-                    backbone = place(backbone, self.device).eval()
-                    _fill(path, backbone, split, mirror, bar or Bar("", 0, show=False))
-        return _mapped(path)
+        _complete(self, split, mirror, bar or Bar("", 0, show=False))
+        table: NDArray[Any] = np.load(self.path(split, mirror), mmap_mode="r")
+        return table
 
 # %% ../../nbs/api/training/features.ipynb #f268a33c
 def training_features(cache: Cache, augment: Augment) -> Features:
@@ -180,12 +235,16 @@ def feature_maps(cache: Cache, split: Split) -> Tensor:
     table = cache.table(split)
     if table.dtype == np.float16:
         table = table.astype(np.float32)
-    return torch.from_numpy(table).permute(0, 3, 1, 2)
+    with warnings.catch_warnings(action="ignore"):  # that it is read-only; heads never write to it
+        return torch.from_numpy(table).permute(0, 3, 1, 2)
 
 
 def filled(cache: Cache, split: Split, mirror: bool = False) -> tuple[int, float]:
     "How many of the split's features are there, and the seconds that they took."
-    done = _done(cache.path(split, mirror))
+    try:
+        done = _done(cache.path(split, mirror))
+    except DamagedFile:
+        return 0, 0.0
     return done["rows"], done["seconds"]
 
 # %% ../../nbs/api/training/features.ipynb #70bc83ff

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from nes_nb.files import DamagedFile
 from nes_nb.presets import resolve
 from nes_nb.space.pretrained import Fetched
 from nes_nb.training.features import Cache, feature_maps, filled, training_features
@@ -56,14 +55,25 @@ def test_an_interrupted_table_goes_on_where_it_was(tiny, tmp_path, monkeypatch):
     torch.testing.assert_close(feature_maps(cache, tiny.val), backbone(tiny.val.images / 255))
 
 
-def test_a_cut_table_is_named_and_a_deleted_one_comes_back(tiny, tmp_path):
+@pytest.mark.parametrize("suffix", [".npy", ".json"])
+@pytest.mark.parametrize("harm", [lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"7" * 9])
+def test_a_damaged_table_is_named_and_computed_again(suffix, harm, tiny, tmp_path):
     cache, _ = make(tiny, tmp_path)
-    first, path = feature_maps(cache, tiny.val).clone(), cache.path(tiny.val)
-    path.write_bytes(path.read_bytes()[:1000])
-    with pytest.raises(DamagedFile, match="val.npy is damaged"):
-        cache.table(tiny.val)
+    first, path = feature_maps(cache, tiny.val).clone(), cache.path(tiny.val).with_suffix(suffix)
+    path.write_bytes(harm(path.read_bytes()))
+    with pytest.warns(UserWarning, match=f"val{suffix} .* made again"):
+        assert feature_maps(cache, tiny.val).equal(first)
     path.unlink()
     assert feature_maps(cache, tiny.val).equal(first)
+
+
+def test_damaged_weights_are_stored_again(tiny, tmp_path):
+    cache, backbone = make(tiny, tmp_path)
+    (path,) = tmp_path.glob("backbones/*")
+    path.write_bytes(path.read_bytes()[:-4] + b"1234")
+    with pytest.warns(UserWarning, match="was altered"):
+        cache.keep(backbone.state_dict())
+    torch.testing.assert_close(cache.weights(), dict(backbone.state_dict()), check_stride=False)
 
 
 def test_a_full_disk_is_noticed_first(tiny, tmp_path, monkeypatch):
