@@ -37,7 +37,9 @@ def followed(tmp_path_factory):
     rng = np.random.default_rng(0)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("guide"))
-        patch.setitem(PRESETS, "quick", PRESETS["smoke"])
+        patch.setitem(
+            PRESETS, "quick", PRESETS["smoke"] | {"heads": {"backbone": "stem", "cells": 1}}
+        )
         for name, colour in {
             "rose": (170, 90, 90),
             "=iris": (90, 90, 170),
@@ -100,4 +102,4 @@ def test_the_notebook_writes_the_table_and_names_what_it_cannot_read(followed):
     assert last["file"] == "cut.png" and last["error"]
     entropies = [float(row["entropy"]) for row in rows]
     np.testing.assert_allclose(entropies, followed["table"]["entropy"], atol=1e-5)
-    assert "image/png" in nbformat.read("out.ipynb", 4).cells[-1].outputs[0]["data"]
+    assert "image/png" in nbformat.read("out.ipynb", 4).cells[-2].outputs[0]["data"]

@@ -27,6 +27,7 @@ from ..files import atomic
 from ..progress import progress
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 # %% ../../nbs/api/analysis/predict.ipynb #e94b139b
@@ -79,6 +80,13 @@ class Predictions:
             self.set_sizes[len(row["prediction_set"])] += 1
         ranked = sorted([*self.least_certain, row], key=lambda one: -one["entropy"])
         self.least_certain = ranked[:keep]
+
+    def table(self) -> "pd.DataFrame":
+        "The least certain images, numbered as in `plot_least_certain`."
+        import pandas as pd
+
+        rows = [row | {"file": _printable(row["file"])} for row in self.least_certain]
+        return pd.DataFrame(rows, range(1, len(rows) + 1)).filter(regex=r"^(?!p\()")
 
     def __repr__(self) -> str:
         return "\n".join(map(_printable, _summary(self)))
@@ -158,18 +166,23 @@ def predict_folder(
 
 # %% ../../nbs/api/analysis/predict.ipynb #ae749e09
 def _short(text: str) -> str:
-    text = _printable(text)
-    return text if len(text) <= 22 else f"{text[:8]}…{text[-13:]}"
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    font = get_font(findfont(FontProperties()))
+    text = "".join(
+        letter if font.get_char_index(ord(letter)) else "?" for letter in _printable(text)
+    )
+    return text if len(text) <= 19 else f"{text[:6]}…{text[-12:]}"
 
 
 def plot_least_certain(found: Predictions, model: Ensemble) -> list["Axes"]:
     "The images of highest entropy, each with its file, prediction and confidence."
     rows = found.least_certain
     axes = panels(len(rows), columns=6, size=(1.6, 1.85)) if rows else []
-    for ax, row in zip(axes, rows, strict=True):
+    for number, (ax, row) in enumerate(zip(axes, rows, strict=True), 1):
         (image,) = as_images(found.root / row["file"], model.shape)
         ax.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy())
         title = f"{_short(row['file'])}\n{_short(row['prediction'])}, {row['confidence']:.0%}"
-        ax.set_title(title, size=8, parse_math=False, usetex=False)
+        ax.set_title(f"{number}. {title}", size=8, parse_math=False, usetex=False)
         ax.set_axis_off()
     return axes

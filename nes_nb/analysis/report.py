@@ -140,10 +140,11 @@ def write_run(
         raise ValueError(f"{s.method} chose {len(architectures)} members, but M is {s.M}.")
     for architecture in dict.fromkeys(architectures):
         warn_if_degenerate(s.space, architecture)
+    # First, because training dropped weights again can renew the stored predictions
+    trained = {member: network(store, member) for member in choice.members}
     val = _logits(context, choice, context.data.val)
     readout = fit_readout(val, context.data, choice.weights, s.coverage)
     evaluation = _evaluate(context, choice, readout, ood)
-    trained = {member: network(store, member) for member in choice.members}
     networks = share_frozen([trained[member] for member in choice.members])
     model = Ensemble(
         networks, context.data.classes, choice.weights, readout.temperature, readout.conformal

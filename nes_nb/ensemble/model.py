@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 from torch import Tensor, nn
 
 from ..data.images import as_images
@@ -143,7 +143,13 @@ def _answers(
 
 # %% ../../nbs/api/ensemble/model.ipynb #1b4def29
 def _positions(labels: Any, classes: list[str]) -> Any:
-    if isinstance(labels, Tensor) or not any(isinstance(label, str) for label in labels):
+    labels = np.atleast_1d(labels.cpu() if isinstance(labels, Tensor) else labels).tolist()
+    if not any(isinstance(label, str) for label in labels):
+        if all(map(str.isdecimal, classes)) and [*map(int, classes)] != [*range(len(classes))]:
+            raise ValueError(
+                f"The classes are named {', '.join(classes[:5])} and so on, so a number could be a "
+                "name or a position in model.classes. Give the names, as strings."
+            )
         return labels
     index = {name: position for position, name in enumerate(classes)}
     if strange := [label for label in labels if label not in index]:
@@ -196,7 +202,7 @@ class _Saved(BaseModel):
     networks: list[Blueprint] = Field(min_length=1)
     classes: list[str]
     weights: list[float] | None
-    temperature: PositiveFloat
+    temperature: float = Field(gt=0, allow_inf_nan=False)
     conformal: Conformal | None = None
 
     @model_validator(mode="after")

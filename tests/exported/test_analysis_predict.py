@@ -71,16 +71,17 @@ def test_no_cell_starts_a_formula_whatever_the_separator(texts):
         assert re.sub(r"(^|;)'", r"\1", safe_cell(text)) == text
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.filterwarnings("error:Glyph")
 def test_odd_file_names_are_written_and_drawn_as_text(model):
     Path("new").mkdir()
-    for name in ["-2+3.png", "$\\x$.png", "a\nb.png", os.fsdecode(b"caf\xe9.png")]:
+    for name in ["-2+3.png", "$\\x$.png", "a\n菊.png", os.fsdecode(b"caf\xe9.png")]:
         Image.new("RGB", (5, 5)).save(Path("new", name))
     found = predict_folder(model, "new")
     lines = found.path.read_text("utf-8-sig").splitlines()
     names = {line.split(",")[0] for line in lines[1:]}
-    assert names == {"'-2+3.png", "$\\x$.png", "a\\nb.png", "caf\\udce9.png"}
+    assert names == {"'-2+3.png", "$\\x$.png", "a\\n菊.png", "caf\\udce9.png"}
     plot_least_certain(found, model)[0].figure.savefig(io.BytesIO())
+    assert "a\\n菊.png" in set(found.table()["file"])
     plt.close("all")
 
 

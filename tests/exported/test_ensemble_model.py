@@ -86,6 +86,13 @@ def test_sets_are_saved_with_the_model_and_serve_any_coverage(model, tmp_path):
     assert [one[0] for one in sets] == model.predict(IMAGES[:99])
 
 
+def test_labels_are_names_or_positions_unless_that_is_ambiguous(model):
+    assert model.evaluate(IMAGES[0], "б") == model.evaluate(IMAGES[0], torch.tensor([1]))
+    model.classes = ["0", "10", "2"]
+    with pytest.raises(ValueError, match="as strings"):
+        model.evaluate(IMAGES[0], [2])
+
+
 def test_an_older_description_loads_and_a_wrong_one_is_explained(model, tmp_path):
     save(model, tmp_path)
     record = json.loads((tmp_path / "model.json").read_text())
