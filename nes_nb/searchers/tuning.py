@@ -247,6 +247,8 @@ def retrained(context: Context, configs: Sequence[Config], budget: dict[str, int
 def tune(context: Context, tuning: Tuning) -> pd.DataFrame:
     "Tune the context's search, starting from its settings. One row for each run, in their order."
     s = context.settings
+    if s.time_limit:
+        raise ValueError("Tuning takes no time_limit. Unset it, and lower trials instead.")
     ranges, rungs = ranges_for(s, tuning), budgets(s, tuning)
     search_job(context)  # settings that the full search refuses are refused now
 

@@ -97,6 +97,7 @@ def test_budgets_and_ranges():
         ({"method": "nes-rs"}, {}, "no supernet"),
         ({"final_divisor": 8}, {}, "divisor 8"),
         ({"search_epochs": 1}, {}, "two stages"),
+        ({"time_limit": "10m"}, {}, "no time_limit"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(given, ranges, message, tiny, tmp_path):
