@@ -1397,6 +1397,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster._name': ('api/training/cluster.html#_name', 'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster._run': ('api/training/cluster.html#_run', 'nes_nb/training/cluster.py'),
+                                         'nes_nb.training.cluster._sbatch': ( 'api/training/cluster.html#_sbatch',
+                                                                              'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster.logs_of': ( 'api/training/cluster.html#logs_of',
                                                                               'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster.sbatch_options': ( 'api/training/cluster.html#sbatch_options',

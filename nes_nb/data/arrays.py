@@ -20,10 +20,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from .folders import split_named
-from .images import MixedSizes, _as_bytes, _plain, _scale, as_images
+from .images import MixedSizes, _as_bytes, _plain, _scale, as_images, converted
 from .items import Part, read_items
 from .listing import Listing, Reading, read_listing, resize_notes, skipped_notes
-from .mapped import SMALL, cache_folder, chunks, gather, per_chunk
+from .mapped import SMALL, cache_folder, gather, per_chunk
 from .review import listed, review
 from .splits import Data, Split, check_classes, complete_splits
 
@@ -145,13 +145,6 @@ def _by_split(given: Mapping[str, Any]) -> dict[str, Any]:
         for key, source in sources.items()
     }
 
-
-def _fitted(part: Part, shape: tuple[int, int, int]) -> Tensor:
-    if part.images.shape[1:] == shape:
-        return part.images
-    parts = (as_images(chunk, shape) for chunk in chunks(part.images))
-    return gather(parts, (len(part.images), *shape), part.scratch)
-
 # %% ../../nbs/api/data/arrays.ipynb #ebb21c9b
 def read_examples(
     name: str,
@@ -177,7 +170,8 @@ def read_examples(
     )
     shape = (max(part.images.shape[1] for part in parts.values()), height, width)
     splits = {
-        k: Split(k, _fitted(part, shape), labels[k], part.scratch) for k, part in parts.items()
+        k: Split(k, converted(part.images, shape, part.scratch), labels[k], part.scratch)
+        for k, part in parts.items()
     }
     data = complete_splits(name, classes, **splits)
     data = review(replace(data, notes=(*skipped, *data.notes), findings=tuple(lost)))

@@ -7,10 +7,12 @@ __all__ = ['Chunk', 'read_chunks', 'stamp', 'Decoded']
 
 # %% ../../nbs/api/data/decoding.ipynb #af327c25
 import hashlib
+import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,22 +52,20 @@ def read_chunks(
     size: int = 256,  # files in a chunk
 ) -> Iterator[Chunk]:
     "The images in `files`, in order, with the pixels that `as_images` gives."
-    threads, large = min(torch.get_num_threads(), 8), False
+    threads, large = min(torch.get_num_threads(), 8), True
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(files), size):
             rows, images, forms, unreadable = [], [], [], {}
-            stop = min(start + size, len(files))
-            first = _decode(files[start], shape)
-            large = large if isinstance(first, str) else first[1][1] * first[1][2] > 128 * 128
             each = pool.map if large and threads > 1 else map
-            rest = each(lambda row: _decode(files[row], shape), range(start + 1, stop))
-            for row, result in enumerate([first, *rest], start):
+            results = each(partial(_decode, shape=shape), files[start : start + size])
+            for row, result in enumerate(results, start):
                 if isinstance(result, str):
                     unreadable[row] = result
                 else:
                     rows.append(row)
                     images.append(result[0])
                     forms.append(result[1])
+            large = sum(height * width for _, height, width in forms) > len(forms) * 100**2
             batch = torch.cat([torch.empty(0, *shape, dtype=torch.uint8), *images]).contiguous()
             yield Chunk(rows, batch, torch.tensor(forms).long().reshape(-1, 3), unreadable)
 
@@ -80,7 +80,8 @@ def stamp(root: Path, files: Sequence[str]) -> tuple[Tensor, int]:
         state: tuple[int, ...] = ()
         with suppress(OSError, ValueError):  # reported when the file is decoded
             found = os.stat(os.path.join(root, file))  # noqa: PTH116, PTH118 (a Path each is slow)
-            state, total = (found.st_size, found.st_mtime_ns, found.st_ctime_ns), total + found[6]
+            state = found.st_size, found.st_mtime_ns, found.st_ctime_ns
+            total += found.st_size
         text = ascii((_VERSION, PIL.__version__, file, state))
         stamps += hashlib.blake2b(text.encode(), digest_size=8).digest()
     return torch.from_numpy(np.frombuffer(stamps, np.int64)), total
@@ -161,8 +162,14 @@ def _keep(decoded: Decoded, rows: Tensor) -> Tensor:
     # A new name each time, since Windows cannot replace a file that is mapped.
     prefix, digest = f"{shape[1]}x{shape[2]}-", hashlib.sha256(stamps.numpy().data).hexdigest()
     path = decoded.folder / f"{prefix}{digest[:20]}.safetensors"
-    write_images(path, parts, (len(rows), *shape), stamps=stamps, forms=forms)
-    for outdated in set(decoded.folder.glob(f"{prefix}*.safetensors")) - {path}:
+    try:
+        write_images(path, parts, (len(rows), *shape), stamps=stamps, forms=forms)
+    except OSError as error:
+        problem = f"Cannot write {len(rows) * math.prod(shape):,} bytes to the cache {path.parent}"
+        advice = "Make room there, set cache_dir to another folder, or lower image_size"
+        raise OSError(error.errno, f"{problem}. {advice}.") from error
+    unfinished = decoded.folder.glob(".*.tmp.safetensors")  # of a load that was killed
+    for outdated in {*decoded.folder.glob(f"{prefix}*.safetensors"), *unfinished} - {path}:
         with suppress(OSError):
             outdated.unlink()
     return open_images(path)["images"]

@@ -149,7 +149,7 @@ def _strays(root: Path, folders: dict[str, Path]) -> tuple[str, ...]:
 
 def _check_cache(root: Path, cache_dir: Path | str | None) -> None:
     if chosen := cache_dir or os.environ.get("NES_NB_CACHE"):
-        cache, root = Path(chosen).expanduser().resolve(), root.resolve()
+        cache, root = Path(str(chosen)).expanduser().resolve(), root.resolve()
         if cache.is_relative_to(root) and "/." not in cache.as_posix()[len(root.as_posix()) :]:
             raise ValueError(
                 f"The cache {cache} would lie inside the dataset. Set cache_dir to a folder "

@@ -22,9 +22,9 @@ from torch.utils.data import Dataset
 
 from .arrays import is_examples, read_examples
 from .folders import read_folder
-from .images import MAX_SIDE, MAX_SIZE, Images, fitted_size, resize
+from .images import MAX_SIDE, MAX_SIZE, Images, converted, fitted_size
 from .listing import Reading
-from .mapped import gather, per_chunk
+from .mapped import cache_folder
 from .named import DATASETS, read_named
 from .npz import read_npz
 from .splits import Data, Split, stratified_order
@@ -71,14 +71,14 @@ def _read(source: Source, reading: Reading, data_dir: Path | str | None) -> Data
     )
 
 # %% ../../nbs/api/data/load.ipynb #933358be
-def _resized_split(split: Split, size: tuple[int, int]) -> Split:
-    shape = (*split.images.shape[:2], *size)
-    step = per_chunk(max(shape[1:], split.images.shape[1:], key=math.prod))
-    parts = (resize(chunk, size) for chunk in split.images.split(step))
-    return replace(split, images=gather(parts, shape, split.scratch))
+def _resized_split(split: Split, size: tuple[int, int], cache_dir: Path | str | None) -> Split:
+    shape = (split.images.shape[1], *size)
+    huge = len(split) * math.prod(shape) > 2**30  # as when a named dataset is enlarged
+    scratch = split.scratch or (cache_folder(cache_dir) if huge else None)
+    return replace(split, images=converted(split.images, shape, scratch), scratch=scratch)
 
 
-def _resized(data: Data, image_size: int) -> Data:
+def _resized(data: Data, image_size: int, cache_dir: Path | str | None) -> Data:
     if max(data.shape[1:]) == image_size:
         return data
     original = data.unresized or data
@@ -86,7 +86,8 @@ def _resized(data: Data, image_size: int) -> Data:
     if new == old:
         return original
     train, val, test = (
-        _resized_split(split, new) for split in (original.train, original.val, original.test)
+        _resized_split(split, new, cache_dir)
+        for split in (original.train, original.val, original.test)
     )
     note = f"Images were resized from {old[0]}x{old[1]} to {new[0]}x{new[1]}; see image_size."
     unresized = original if image_size < max(old) else None
@@ -140,4 +141,4 @@ def load_data(
         data = _read(source, Reading(image_size, skip_unreadable, cache_dir, max_size), data_dir)
         image_size = image_size or min(max(data.shape[1:]), max_size)
     data = _subset(data, train_size) if train_size else data
-    return _resized(data, int(image_size)) if image_size else data
+    return _resized(data, int(image_size), cache_dir) if image_size else data

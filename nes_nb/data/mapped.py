@@ -45,7 +45,7 @@ def cache_folder(
     "The folder for decoded images, or None if they are to stay in memory."
     if not (cache_dir or needed):
         return None
-    folder = Path(cache_dir or os.environ.get("NES_NB_CACHE") or "~/.cache/nes_nb/decoded")
+    folder = Path(str(cache_dir or os.environ.get("NES_NB_CACHE") or "~/.cache/nes_nb/decoded"))
     try:
         folder = folder.expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)

@@ -83,7 +83,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for row in reader:
-            cells = [cell.strip().strip("\ufeff\x1a") for cell in row]
+            cells = [cell.strip("\ufeff\x1a\0").strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
             if reader.line_num > line and any(
@@ -132,7 +132,8 @@ def _separator(text: str) -> str:
         return paired, named
 
     best = max(",;\t|", key=score)
-    return " " if not any(score(best)) and any(score(" ")) else best  # spaces are the last resort
+    lone = any(_key(line) in _PATHS for line in text[:999].splitlines())  # a header of one column
+    return " " if not (lone or any(score(best))) and any(score(" ")) else best  # the last resort
 
 # %% ../../nbs/api/data/sheets.ipynb #8bdba68b
 def _one(found: list[int], role: str, names: list[str]) -> int:

@@ -130,11 +130,19 @@ def _distinct(table: Path, rows: list[Row]) -> list[Row]:
             kept.append(row)
     return sorted(kept, key=lambda row: row.label)
 
-
+# %% ../../nbs/api/data/tables.ipynb #630d86a6
 def _classes(table: Path, rows: list[Row]) -> list[str]:
     classes = {row.label for row in rows if row.split == "train"}
     if not classes:
         raise ValueError(f"No row of {table} has the split train. Add some, or drop the column.")
+    looks: dict[str, Row] = {}
+    for row in {row.label: row for row in reversed(rows)}.values():
+        shown = "".join(c for c in " ".join(row.label.split()) if c.isprintable())
+        if (other := looks.setdefault(shown, row)) is not row:
+            raise ValueError(
+                f"In {table}, the labels {other.label!r} (line {other.line}) and {row.label!r} "
+                f"(line {row.line}) differ only in invisible characters. Make them the same."
+            )
     if unknown := {row.label: row for row in reversed(rows) if row.label not in classes}:
         cases = listed(f"{name!r} ({row.split}, line {row.line})" for name, row in unknown.items())
         raise ValueError(

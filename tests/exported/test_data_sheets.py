@@ -67,7 +67,7 @@ def test_splits_are_found_by_name_or_by_value(tmp_path):
     [
         ("", "no rows of images"),
         ("path,label\n", "no rows of images"),
-        ("path\na.jpg\n", "labels are in no column"),
+        ("path\na b.jpg\n", "labels are in no column"),
         ("path,cat,dog\na.jpg,0,1\n", "labels could be in cat, dog"),
         ("path,label,Label\na.jpg,x,y\n", "labels could be in label, Label"),
         ("left,right,label\na.jpg,b.jpg,x\n", "paths could be in left, right"),

@@ -69,6 +69,8 @@ def test_repeated_rows_count_once_unless_they_disagree(photos):
     assert data.fingerprint == read_folder(photos).fingerprint and "1 rows" in data.notes[1]
     with pytest.raises(ValueError, match="'01' on line 7 and '1' on line 12"):
         load(photos / "t.csv", more="01/z.png,1\n")
+    with pytest.raises(ValueError, match=r"u200b1' \(line 12\).*invisible"):
+        load(photos / "t.csv", more="01/y.png,0\u200b1\n")
 
 
 def test_a_split_column_is_obeyed(photos):
