@@ -199,6 +199,15 @@ def test_a_job_that_keeps_failing_shows_its_log(pool):
 
 
 @on_slurm
+def test_what_the_cluster_cannot_give_is_refused_at_once(tiny):
+    with pytest.raises(ValueError, match="'gpu'. This cluster has: main, urgent"):
+        nes.search(tiny, "nes-rs", **GIVEN, **THERE, partition="gpu")
+    with pytest.raises(RuntimeError, match="(?s)Slurm refused.*Memory specification"):
+        nes.search(tiny, "nes-rs", **GIVEN, **THERE, memory_gb=1000)
+    assert not out()
+
+
+@on_slurm
 def test_a_one_shot_search_and_asynchronous_evolution_run_as_jobs(tiny, outcome):
     one_shot = {"M": 2, "preset": "smoke"}
     there, here = (nes.search(tiny, "pcdarts", **one_shot, **where) for where in (THERE, HERE))

@@ -60,7 +60,7 @@ class Cluster(Crew):
         self.where, self.pause = where, 0.2
         self.watched: dict[Path, Future[None]] = {}
 
-    def alive(self, folders: Collection[Path]) -> dict[Path, list[int]]:
+    def alive(self, folders: Collection[Path], tries: int = 10) -> dict[Path, list[int]]:
         "The numbers of the queued or running jobs that have their logs in one of `folders`."
         raise NotImplementedError
 
@@ -88,9 +88,9 @@ class Cluster(Crew):
             self.watched.pop(logs).set_exception(BrokenExecutor(_last_words(logs)))
 
     def stop(self) -> None:
-        if self.watched and (found := self.alive(self.watched)):
+        watched, self.watched = self.watched, {}
+        if watched and (found := self.alive(watched, tries=2)):
             self.cancel([number for numbers in found.values() for number in numbers])
-        self.watched.clear()
 
 # %% ../../nbs/api/training/cluster.ipynb #2d21f9b4
 _OURS = ("job_name", "output", "error", "array", "wrap", "wait", "test_only", "clusters")
@@ -142,10 +142,35 @@ def _ask(*command: str, tries: int = 10) -> str:
     raise RuntimeError(f"{fault}. When Slurm answers again, give the same command to go on.")
 
 
+_STUCK = re.compile(r"Partition|[Hh]eld|PerJob|Invalid|Bad|Never")  # in reasons for waiting
+
+
 def _name(logs: Path) -> str:
     return f"nes-{logs.parent.name[:8]}-{hashlib.sha256(bytes(logs)).hexdigest()[:12]}"
 
 # %% ../../nbs/api/training/cluster.ipynb #139ec950
+def _sbatch(task: Task, options: dict[str, Any]) -> str:
+    "Submit `task`. Returns why that failed, or nothing."
+    import submitit
+
+    executor = submitit.SlurmExecutor(logs := logs_of(task))
+    executor.update_parameters(
+        job_name=_name(logs),
+        time=None,  # the partition's default, and not submitit's five minutes
+        wckey=None,
+        cpus_per_task=task.job.recipe.threads or None,
+        stderr_to_stdout=True,
+        use_srun=False,  # srun would trip over the variables of a driver that is a job itself
+        setup=["unset SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID"],
+        additional_parameters=options,
+    )
+    try:
+        executor.submit(_run, task, {})
+    except submitit.core.utils.FailedJobError as error:
+        return str(error).strip() or "sbatch failed."
+    return ""
+
+# %% ../../nbs/api/training/cluster.ipynb #e4aaa337
 class Slurm(Cluster):
     "Jobs on the Slurm cluster that this machine belongs to."
 
@@ -157,33 +182,32 @@ class Slurm(Cluster):
                 "login node, or try the same code here with executor='submitit-local'."
             )
         self.options = sbatch_options(where, _ask("sinfo", "-ah", "-o", "%P %G", tries=1))
+        self.accepted = False  # whether Slurm has taken a job with these options
 
-    def alive(self, folders: Collection[Path]) -> dict[Path, list[int]]:
+    def alive(self, folders: Collection[Path], tries: int = 10) -> dict[Path, list[int]]:
         names, found = {_name(logs): logs for logs in folders}, dict[Path, list[int]]()
-        for line in _ask("squeue", "-ah", "-u", getpass.getuser(), "-o", "%A %j").splitlines():
-            number, _, name = line.strip().partition(" ")
+        queue = _ask("squeue", "-ah", "-u", getpass.getuser(), "-o", "%A|%j|%r", tries=tries)
+        for number, name, reason in re.findall(r"^(\d+)\|(nes-[\w-]+)\|(.*)", queue, re.M):
             if name in names:
                 found.setdefault(names[name], []).append(int(number))
+                if _STUCK.search(reason):
+                    warnings.warn(f"Slurm is not starting a job: {reason}.", stacklevel=2)
         return found
 
     def submit(self, task: Task, seat: int) -> None:
-        import submitit
-
-        executor = submitit.SlurmExecutor(logs := logs_of(task))
-        executor.update_parameters(
-            job_name=_name(logs),
-            time=None,  # the partition's default, and not submitit's five minutes
-            wckey=None,
-            cpus_per_task=task.job.recipe.threads or None,
-            stderr_to_stdout=True,
-            use_srun=False,  # srun would trip over the variables of a driver that is a job itself
-            setup=["unset SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID"],
-            additional_parameters=self.options,
-        )
-        executor.submit(_run, task, {})
+        for attempt in range(10):
+            if not (refusal := _sbatch(task, self.options)):
+                self.accepted = True
+                return
+            if not self.accepted or attempt == 9:
+                raise RuntimeError(f"Slurm refused a job with {self.options}:\n{refusal}")
+            warnings.warn(f"{refusal} Trying again.", stacklevel=2)
+            time.sleep(2**attempt)
+            if self.alive([logs_of(task)]):  # it was taken after all
+                return
 
     def cancel(self, numbers: list[int]) -> None:
-        _ask("scancel", "--quiet", *map(str, numbers), tries=3)
+        _ask("scancel", "--quiet", *map(str, numbers), tries=2)
 
 # %% ../../nbs/api/training/cluster.ipynb #dc95093e
 class LocalCluster(Cluster):
@@ -191,7 +215,7 @@ class LocalCluster(Cluster):
 
     longest_pause = 1.0
 
-    def alive(self, folders: Collection[Path]) -> dict[Path, list[int]]:
+    def alive(self, folders: Collection[Path], tries: int = 10) -> dict[Path, list[int]]:
         import psutil
 
         names, found = {str(logs): logs for logs in folders}, dict[Path, list[int]]()

@@ -7,6 +7,7 @@ import pytest
 from nes_nb.settings import Placement
 from nes_nb.training import cluster
 from nes_nb.training.cluster import sbatch_options
+from nes_nb.training.crews import Task
 
 
 PARTITIONS = "cpu* (null)\ngpu gpu:a100:4(S:0-1)\ngpu gpu:v100:2\n"
@@ -58,6 +59,23 @@ def test_a_silent_controller_is_asked_again_and_never_taken_for_an_empty_queue(m
         assert cluster._ask("squeue") == "7 nes-a"
         with pytest.raises(RuntimeError, match="squeue failed.*same command"):
             cluster._ask("squeue", tries=2)
+
+
+def test_a_refused_submission_is_repeated_unless_it_is_the_first(make_context, monkeypatch):
+    context, answers, queue = make_context(), ["No account.", "", "Busy.", "Timed out."], [""]
+    task = Task(context.store.folder, context.draw(0), "cpu")
+    queue.append(f"7|{cluster._name(cluster.logs_of(task))}|PartitionTimeLimit\n8|other|None")
+    monkeypatch.setattr(cluster.shutil, "which", bool)
+    monkeypatch.setattr(cluster.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(cluster, "_sbatch", lambda *_: answers.pop(0))
+    monkeypatch.setattr(cluster, "_ask", lambda c, *_, tries: "" if c == "sinfo" else queue.pop(0))
+    slurm = cluster.Slurm(Placement(executor="slurm"))
+    with pytest.raises(RuntimeError, match="(?s)refused.*No account"):
+        slurm.submit(task, 0)
+    slurm.submit(task, 0)
+    with pytest.warns(UserWarning) as caught:
+        slurm.submit(task, 0)  # the second failure did submit it, so there is no third attempt
+    assert not answers and "not starting a job: PartitionTimeLimit" in str(caught[-1].message)
 
 
 def test_a_machine_without_slurm_or_submitit_is_told_so(monkeypatch):
