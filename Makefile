@@ -40,7 +40,7 @@ lab: $(READY)
 bench: $(READY)
 	$(BIN)/papermill --cwd nbs nbs/14_speed.ipynb out.ipynb $(ARGS)
 	$(BIN)/jupyter nbconvert out.ipynb --to notebook --output-dir nbs --output 14_speed \
-		--TagRemovePreprocessor.remove_cell_tags injected-parameters
+		--TagRemovePreprocessor.enabled=True --TagRemovePreprocessor.remove_cell_tags injected-parameters
 	$(BIN)/nbdev-clean --fname nbs/14_speed.ipynb
 	@cat nbs/results/speed.json
 
