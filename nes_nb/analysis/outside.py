@@ -17,6 +17,7 @@ from ..data.decoding import read_chunks
 from ..data.folders import list_images
 from ..data.images import as_images
 from ..data.named import DATASETS, read_named
+from ..data.review import listed
 from ..data.splits import Data, Split
 from ..parameters import unknown
 from ..seeds import generator
@@ -37,8 +38,7 @@ def _from_folder(folder: Path, shape: tuple[int, int, int], skip_unreadable: boo
     files = [files[row] for row in _sample(len(files))]
     chunks = list(read_chunks(files, shape))
     bad = [f"{files[row]} ({why})" for chunk in chunks for row, why in chunk.unreadable.items()]
-    listed = ", ".join(bad[:20]) + f" and {len(bad) - 20:,} more" * (len(bad) > 20)
-    fault = f"{len(bad):,} files of ood cannot be read as images: {listed}. " * bool(bad)
+    fault = f"{len(bad):,} files of ood cannot be read as images: {listed(bad)}. " * bool(bad)
     if len(bad) == len(files):
         raise ValueError(f"{fault}{folder} holds no images for ood. Give another folder.")
     if bad and not skip_unreadable:

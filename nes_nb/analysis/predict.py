@@ -22,6 +22,7 @@ from .style import panels
 from ..data.decoding import read_chunks
 from ..data.folders import list_images
 from ..data.images import as_images
+from ..data.review import printable
 from ..ensemble.model import Ensemble
 from ..files import atomic
 from ..progress import progress
@@ -31,17 +32,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # %% ../../nbs/api/analysis/predict.ipynb #e94b139b
-def _printable(text: str) -> str:
-    hidden = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
-    return re.sub(hidden, lambda found: ascii(found[0])[1:-1], text)
-
-
 def safe_cell(value: str | float | list[str]) -> str:
     "A value as the text of a CSV cell. A list is written as JSON."
     if isinstance(value, float):
         return f"{value:.6f}"
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
-    return re.sub(r"""(^|;)(?='|[\s"]*[-=+@－＝＋＠])""", r"\1'", _printable(text))
+    return re.sub(r"""(^|;)(?='|[\s"]*[-=+@－＝＋＠])""", r"\1'", printable(text))
 
 # %% ../../nbs/api/analysis/predict.ipynb #eba4445e
 Row = dict[str, Any]
@@ -85,11 +81,11 @@ class Predictions:
         "The least certain images, numbered as in `plot_least_certain`."
         import pandas as pd
 
-        rows = [row | {"file": _printable(row["file"])} for row in self.least_certain]
+        rows = [row | {"file": printable(row["file"])} for row in self.least_certain]
         return pd.DataFrame(rows, range(1, len(rows) + 1)).filter(regex=r"^(?!p\()")
 
     def __repr__(self) -> str:
-        return "\n".join(map(_printable, _summary(self)))
+        return "\n".join(map(printable, _summary(self)))
 
     def _repr_html_(self) -> str:
         lines = "<br>".join(map(html.escape, repr(self).splitlines()))
@@ -160,7 +156,7 @@ def predict_folder(
             writer.writerow(safe_cell(row.get(column, "")) for column in columns)
             found.add(row, keep)
         if not found.counts:
-            causes = "; ".join(map(_printable, _unreadable(found)))
+            causes = "; ".join(map(printable, _unreadable(found)))
             raise ValueError(f"Nothing in {images} can be read as an image. {causes}.")
     return found
 
@@ -170,7 +166,7 @@ def _short(text: str) -> str:
 
     font = get_font(findfont(FontProperties()))
     text = "".join(
-        letter if font.get_char_index(ord(letter)) else "?" for letter in _printable(text)
+        letter if font.get_char_index(ord(letter)) else "?" for letter in printable(text)
     )
     return text if len(text) <= 19 else f"{text[:6]}…{text[-12:]}"
 

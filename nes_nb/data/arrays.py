@@ -39,7 +39,7 @@ def _values(labels: Any) -> list[Any]:
     values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
     values = [v.decode() if isinstance(v, bytes) else v for v in values]
     for row, value in enumerate(values):
-        if not isinstance(value, str if isinstance(values[0], str) else int):
+        if value == "" or not isinstance(value, str if isinstance(values[0], str) else int):
             raise ValueError(
                 f"Label {row} is {value!r}. Labels must be all whole numbers or all strings, "
                 "with none missing."

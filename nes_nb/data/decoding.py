@@ -9,6 +9,7 @@ __all__ = ['Chunk', 'read_chunks', 'stamp', 'Decoded']
 import hashlib
 import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -52,11 +53,11 @@ def read_chunks(
     size: int = 256,  # files in a chunk
 ) -> Iterator[Chunk]:
     "The images in `files`, in order, with the pixels that `as_images` gives."
-    threads, large = min(torch.get_num_threads(), 8), True
+    threads, large, slow = min(torch.get_num_threads(), 8), True, False
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(files), size):
             rows, images, forms, unreadable = [], [], [], {}
-            each = pool.map if large and threads > 1 else map
+            each, began = pool.map if (large or slow) and threads > 1 else map, time.monotonic()
             results = each(partial(_decode, shape=shape), files[start : start + size])
             for row, result in enumerate(results, start):
                 if isinstance(result, str):
@@ -65,12 +66,13 @@ def read_chunks(
                     rows.append(row)
                     images.append(result[0])
                     forms.append(result[1])
+            slow |= each is map and time.monotonic() - began > 0.002 * size
             large = sum(height * width for _, height, width in forms) > len(forms) * 100**2
             batch = torch.cat([torch.empty(0, *shape, dtype=torch.uint8), *images]).contiguous()
             yield Chunk(rows, batch, torch.tensor(forms).long().reshape(-1, 3), unreadable)
 
 # %% ../../nbs/api/data/decoding.ipynb #9da8ddeb
-_VERSION = 1  # raised whenever the same file decodes to other pixels
+_VERSION = 2  # raised whenever the same file decodes to other pixels
 
 
 def stamp(root: Path, files: Sequence[str]) -> tuple[Tensor, int]:

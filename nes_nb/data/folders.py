@@ -19,33 +19,12 @@ from .review import listed
 from .splits import Data
 
 # %% ../../nbs/api/data/folders.ipynb #01e12157
-_LITTER = {
-    "__macosx",
-    "thumbs.db",
-    "ehthumbs.db",
-    "@eadir",
-    "$recycle.bin",
-    "icon\r",
-    "__pycache__",
-    "system volume information",
-    "lost+found",
-    "license",
-    "readme",
-}
-_BESIDE: tuple[str, ...] = (
-    ".txt",
-    ".md",
-    ".csv",
-    ".tsv",
-    ".json",
-    ".xml",
-    ".xmp",
-    ".aae",
-    ".yaml",
-    ".yml",
-    ".ini",
-)
-_BESIDE += (".jsonl", ".xlsx", ".html", ".log", ".db", ".lnk", ".url", ".py", ".ipynb", ".cache")
+_LITTER = {"__macosx", "__pycache__", "system volume information", "lost+found", "@eadir"}
+_LITTER |= {"$recycle.bin", "#recycle", "@recycle", "#snapshot", "@recently-snapshot"}
+_NOTES = {"license", "licence", "readme", "icon\r"}  # as files; a folder may be such a class
+_BESIDE: tuple[str, ...] = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml")
+_BESIDE += (".yml", ".xlsx", ".html", ".log", ".py", ".ipynb", ".cache", ".xmp", ".aae", ".ini")
+_BESIDE += (".db", ".lnk", ".url", ":encryptable")
 
 
 def _nfc(name: str) -> str:
@@ -62,7 +41,9 @@ def _entries(folder: Path) -> tuple[list[Path], list[str]]:
                 continue
             if entry.is_dir():
                 folders.append(entry.name)
-            elif not name.endswith(_BESIDE) and (entry.is_file() or entry.is_symlink()):
+            elif name in _NOTES or name.endswith(_BESIDE):
+                continue
+            elif entry.is_file() or entry.is_symlink():
                 files.append(entry.name)
     return [folder / name for name in sorted(folders, key=_nfc)], sorted(files, key=_nfc)
 
@@ -94,9 +75,27 @@ def split_named(name: str) -> str | None:
     return _SPLITS.get(found[1]) if found else None
 
 # %% ../../nbs/api/data/folders.ipynb #f78f0c2e
+def _siblings(folders: list[Path]) -> list[tuple[str, Path]]:
+    "The folders whose names differ only in the name of a split, if one of them is train."
+    word = re.compile(f"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])")
+    groups: dict[str, list[tuple[str, Path]]] = {}
+    for path in folders:
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name).lower()
+        if found := word.search(name):
+            groups.setdefault(word.sub("", name, 1), []).append((_SPLITS[found[0]], path))
+    return [one for g in groups.values() if {"train"} < dict(g).keys() for one in g]
+
+
+def _unwrapped(folder: Path) -> Path:
+    inner = _entries(folder)[0]
+    return inner[0] if inner == [folder / folder.name] and _entries(inner[0])[0] else folder
+
+# %% ../../nbs/api/data/folders.ipynb #59057333
 def _split_folders(root: Path) -> dict[str, Path]:
     folders = _entries(root)[0]
     named = [(split, path) for path in folders if (split := split_named(path.name))]
+    named = named if "train" in dict(named) else _siblings(folders) or named
+    named = [(split, _unwrapped(path)) for split, path in named]
     inside = [_entries(path) for split, path in named if split == "train"]
     nested = any(len(inner) > max(1, len(files)) for inner, files in inside)
     if not named or not (nested or len(named) == len(folders)):
@@ -123,6 +122,11 @@ def _class_files(folder: Path, root: Path, known: list[str] | None) -> dict[str,
             f"{folder / 'cat' / '1.png'}. Sort the images by class, or move unlabelled ones away."
             + hint
         )
+    if garbled := [name for name in found if re.search(r"[\ud800-\udfff]", name)]:
+        raise ValueError(
+            f"In {folder}, the names {listed(garbled)} are not UTF-8, as happens when an archive "
+            "from Windows is unpacked. Rename them, or give unzip their encoding with -O."
+        )
     if known is None and len(found) == 1:
         raise ValueError(
             f"{folder} has the one class {listed(found)}, but classification needs at least two. "
@@ -142,9 +146,22 @@ def _strays(root: Path, folders: dict[str, Path]) -> tuple[str, ...]:
     paths = [folder / name for folder in folders.values() for name in _entries(folder)[1]]
     if folders["train"] != root:
         inner, names = _entries(root)
-        paths += [p for p in inner if p not in folders.values()] + [root / name for name in names]
+        used = {root / folder.relative_to(root).parts[0] for folder in folders.values()}
+        paths += [p for p in inner if p not in used] + [root / name for name in names]
+        paths += [p / name for p in sorted(used - {*folders.values()}) for name in _entries(p)[1]]
     shown = listed(path.relative_to(root).as_posix() for path in paths)
     return (f"Left out, as they are in no class folder: {shown}.",) * bool(paths)
+
+
+def _merged(files: list[str]) -> tuple[str, ...]:
+    "A sentence if the splits are inside the classes, instead of around them."
+    inner = {"/".join(file.split("/")[:2]) for file in files if file.count("/") > 1}
+    splits = {path: split for path in sorted(inner) if (split := split_named(path.split("/")[1]))}
+    note = (
+        f"{listed(splits, 4)} were read as subfolders of their classes, not as splits. To keep "
+        "your splits, put the class folders inside train, val and test."
+    )
+    return (note,) * ({"train"} < {*splits.values()})
 
 
 def _check_cache(root: Path, cache_dir: Path | str | None) -> None:
@@ -182,5 +199,6 @@ def read_folder(
     parts = torch.arange(len(files)).split(counts.reshape(len(found), -1).sum(1).tolist())
     name = _nfc(Path(os.path.normpath(folder.absolute())).name)
     rows, notes = dict(zip(found, parts, strict=True)), _strays(folder, folders)
+    notes += _merged(files) if folders["train"] == folder else ()
     listing = Listing(name, str(folder.resolve()), folder, classes, files, labels, rows, notes)
     return read_listing(listing, Reading(image_size, skip_unreadable, cache_dir, max_size))

@@ -10,7 +10,9 @@ __all__ = ['Images', 'MAX_SIZE', 'MAX_PIXELS', 'MAX_SIDE', 'resize', 'fitted_siz
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -18,10 +20,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from .mapped import gather, per_chunk
+from .profiles import in_srgb
 
 # %% ../../nbs/api/data/images.ipynb #c311e89b
 _One: TypeAlias = Tensor | NDArray[Any] | Image.Image | str | os.PathLike[str]
@@ -153,24 +157,48 @@ def _upright(image: Image.Image) -> Image.Image:
     tag = _orientation(image)
     return image.transpose(turns[tag]) if tag in turns else image
 
+# %% ../../nbs/api/data/images.ipynb #4bfdbcff
+def _shallow(image: Image.Image) -> Image.Image:
+    "A grey image of 16 or 32 bits in 8."
+    values = scaled = np.array(image)
+    if image.mode != "F" and (image.mode != "I" or values.max() > 255):  # "I" states no range
+        scaled = np.rint(values / 257).astype(np.int32)
+    grey = _as_bytes(scaled).numpy()
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
 
 def _as_shown(image: Image.Image) -> Tensor:
     check_pixels(image.height, image.width)
+    zero_is_white = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     image = _upright(image)
-    if image.mode == "F":
-        return _as_bytes(np.array(image))[None, None]
-    if image.mode.startswith("I"):
-        values = np.array(image)
-        step = 1 if image.mode == "I" and values.max() <= 255 else 257  # "I" states no range
-        return _as_bytes(np.rint(values / step).astype(np.int32))[None, None]
-    channels = 1 if image.mode in ("1", "L", "LA") else 3
-    mode = "RGBA" if image.has_transparency_data else "L" if channels == 1 else "RGB"
-    pixels = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):  # Pillow inverts only TIFFs of up to 8 bits
+        image = ImageOps.invert(_shallow(image)) if zero_is_white else _shallow(image)
+    mode = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    shown = in_srgb(image if image.mode == mode else image.convert(mode), profile)
+    channels = len(shown.getbands())
+    if alpha:
+        shown = Image.merge("RGBA", (*shown.convert("RGB").split(), alpha))
+    pixels = np.atleast_3d(np.array(shown))
     return _with_channels(torch.from_numpy(pixels.transpose(2, 0, 1)[None]), channels)
 
 # %% ../../nbs/api/data/images.ipynb #70b68d66
+@cache
+def _reads_heic() -> bool:
+    with suppress(ImportError):
+        import_module("pillow_heif").register_heif_opener()
+    return ".heic" in Image.registered_extensions()
+
+
 @contextmanager
 def _opened(file: str | os.PathLike[str] | IO[bytes]) -> Iterator[Image.Image]:
+    no_plugin = str(file).lower().endswith((".heic", ".heif")) and not _reads_heic()
     try:
         with Image.open(os.fspath(file) if isinstance(file, os.PathLike) else file) as image:
             yield image
@@ -180,7 +208,9 @@ def _opened(file: str | os.PathLike[str] | IO[bytes]) -> Iterator[Image.Image]:
         name = file if isinstance(file, str | os.PathLike) else "the data"
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, UnidentifiedImageError):
-            cause = "the format is unknown"
+            cause = "HEIC needs: pip install pillow-heif" if no_plugin else "the format is unknown"
+        elif isinstance(error, IsADirectoryError):
+            cause = "it is a folder. Give a list of its files, as from Path(folder).glob('*.jpg')"
         elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
             cause = f"it has too many pixels; the limit is {MAX_PIXELS:,}"
         raise ValueError(f"{name} cannot be read as an image: {cause}") from error
@@ -203,6 +233,11 @@ def shown_size(file: str | os.PathLike[str]) -> tuple[int, int]:
 # %% ../../nbs/api/data/images.ipynb #414513d9
 def _plain(images: Any) -> Any:
     "Tensors as arrays, and collections as one array if their items stack, or else as a list."
+    if isinstance(images, Dataset | DataLoader):
+        raise ValueError(
+            f"Got a {type(images).__name__} as images. Give the images without their labels: an "
+            "array, a tensor, or a list of PIL images or paths."
+        )
     if isinstance(images, Tensor):
         return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
     if isinstance(images, str | os.PathLike | Image.Image):

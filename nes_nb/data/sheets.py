@@ -159,13 +159,14 @@ def _columns(names: list[str], body: list[list[str]]) -> tuple[int, int, int | N
     exact = [i for i in called("path") if i in named]
     path = _one(exact or named or images or called(*_PATHS), "path", names)
     free.remove(path)
-    spelled = [i for i in free if values[i] and all(map(split_named, values[i]))]
+    spelled = [i for i in free if 2 * sum(map(bool, map(split_named, values[i]))) > len(values[i])]
     spelled = [i for i in spelled if len(free) > 1 and keys[i] not in _LABELS]
     splits = called("split") or spelled or (called(*_SPLITS) if len(free) > 1 else [])
     split = _one(splits, "split", names) if splits else None
     rest = [i for i in free if values[i] and i != split and i not in images]
     rest = [i for i in rest if keys[i] not in ("", "id", "index", "imageid", "unnamed0")]
-    return path, _one(called("label") or called(*_LABELS) or rest, "label", names), split
+    likely = [i for i in called(*_LABELS) if keys[i] != "y" or not called("x")]  # not a position
+    return path, _one(called("label") or likely or rest, "label", names), split
 
 # %% ../../nbs/api/data/sheets.ipynb #8c0e65b4
 class Row(NamedTuple):
@@ -214,7 +215,9 @@ def _parse(text: str) -> tuple[list[Row], str]:
         if not comment and [*map(str.casefold, cells)] != repeated:
             rows.append(_row(line, cells, columns, width))
     roles = zip(("paths", "labels", "splits"), columns, strict=True)
-    return rows, ", ".join(f"{role} from {names[i]!r}" for role, i in roles if i is not None)
+    taken = ", ".join(f"{role} from {names[i]!r}" for role, i in roles if i is not None)
+    others = listed((repr(name) for i, name in enumerate(names) if name and i not in columns), 8)
+    return rows, taken + f", and ignored {others}" * bool(others)
 
 
 def read_rows(path: Path) -> tuple[list[Row], str]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -152,6 +153,7 @@ def _positions(labels: Any, classes: list[str]) -> Any:
             )
         return labels
     index = {name: position for position, name in enumerate(classes)}
+    labels = [name if name in index else normalize("NFC", str(name)) for name in labels]  # macOS
     if strange := [label for label in labels if label not in index]:
         raise ValueError(unknown("class", strange[0], classes))
     return [index[label] for label in labels]

@@ -93,6 +93,7 @@ def test_bad_examples_are_explained():
         (TensorDataset(NCHW, LABELS * 0), {}, "at least two"),
         (TensorDataset(NCHW[:0], LABELS[:0]), {}, "at least two"),
         (TensorDataset(NCHW, torch.eye(12)), {}, "argmax"),
+        ((PIXELS, ["a", "b", ""] * 4), {}, "Label 2 is ''.*none missing"),
         ((PIXELS.reshape(12, -1), LABELS), {}, "Reshape flattened"),
         ((PIXELS, LABELS), {"test": (PIXELS, LABELS + 1)}, "test split .* not in train: 3"),
         ((PIXELS, LABELS), {"extra": (PIXELS, LABELS)}, "Expected train"),

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,6 +35,21 @@ def test_threads_give_the_pixels_of_single_files_in_order(shape, tmp_path, monke
     assert "truncated" in found[1].unreadable[4] and "missing" in found[2].unreadable[8]
     images = torch.cat([chunk.images for chunk in found])
     assert torch.equal(images, as_images(paths[:4] + paths[5:8], shape))
+
+
+@pytest.mark.parametrize("wait, alone", [(0.0, [4, 5, 6, 7, 8, 9, 10, 11]), (0.01, [4, 5, 6, 7])])
+def test_thumbnails_get_threads_only_on_a_slow_drive(wait, alone, tmp_path, monkeypatch):
+    paths, seen = [tmp_path / name for name in pictures(tmp_path, 12)], {}
+
+    def read(file):
+        seen[int(file.stem)] = threading.current_thread()
+        return read_image(file)
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(decoding, "read_image", read)
+    monkeypatch.setattr(decoding, "time", SimpleNamespace(monotonic=lambda: wait * len(seen)))
+    list(read_chunks(paths, (3, 4, 4), size=4))
+    assert [row for row, thread in seen.items() if thread is threading.current_thread()] == alone
 
 
 def test_only_changed_files_are_decoded_again(tmp_path):

@@ -23,10 +23,16 @@ def test_copies_imbalance_and_case_are_noted():
     found = review(data)
     assert found.notes == (
         "The classes are imbalanced: cat has 3 training images, and Cat has 1.",
-        "These are separate classes, but differ only in case: Cat and cat.",
+        "These are separate classes, but look alike: 'Cat' and 'cat'.",
         "1 of 1 val images are identical to a training image: val[0] = train[1].",
         "2 of 3 test images are identical to a training image, 1 of them with another label: "
         "test[1] = train[3], test[2] = train[0].",
     )
     assert found.findings[-1] == ("test[2]", "test image also in train", "train[0]")
     assert len(found.findings) == 3 and found.fingerprint == data.fingerprint
+
+
+def test_spaces_and_accents_do_not_hide_a_slip():
+    for names in (["cat", "cat "], ["caf\xe9", "cafe\u0301"]):
+        data = Data("toy", names, shades([1, 2], [0, 1]), shades([4], [0]), shades([5], [1]))
+        assert "look alike" in review(data).notes[0]

@@ -56,6 +56,11 @@ def test_a_code_page_is_settled_by_the_files_or_refused(label, encoding, tmp_pat
     assert read(tmp_path, text, encoding)[0].label == label
 
 
+def test_the_note_names_the_columns_that_were_ignored(tmp_path):
+    (tmp_path / "t.csv").write_text("name,label,is_valid\na.jpg,x,True\n")
+    assert read_rows(tmp_path / "t.csv")[1].endswith("'label', and ignored 'is_valid'.")
+
+
 def test_splits_are_found_by_name_or_by_value(tmp_path):
     for header in ["path,label,Subset\n", "path,label,usage\n", ""]:
         rows = read(tmp_path, header + "a.jpg,train,Training\nb.jpg,bus,valid\n")
@@ -76,6 +81,8 @@ def test_splits_are_found_by_name_or_by_value(tmp_path):
         ("path,label\na.jpg,x\nb.jpg,x,y\n", "line 3 has 3 cells"),
         ('path,label,note\na.jpg,x,"5 inch\nb.jpg,y,\n', "line 2 may have an unclosed"),
         ("path,label,split\na.jpg,x,train\nb.jpg,x,2\n", "line 3 has the split '2'"),
+        ("path,label,use\na.jpg,x,train\nb.jpg,x,test\nc.jpg,x,eval\n", "has the split 'eval'"),
+        ("path,species,x,y\na.jpg,fox,3,4\n", "labels could be in species, x, y"),
         ("PK\x03\x04", "Save it as CSV"),
     ],
 )

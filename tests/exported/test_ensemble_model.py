@@ -88,6 +88,8 @@ def test_sets_are_saved_with_the_model_and_serve_any_coverage(model, tmp_path):
 
 def test_labels_are_names_or_positions_unless_that_is_ambiguous(model):
     assert model.evaluate(IMAGES[0], "б") == model.evaluate(IMAGES[0], torch.tensor([1]))
+    model.classes = ["a", "b", "\xe9"]
+    assert model.evaluate(IMAGES[0], "e\u0301") == model.evaluate(IMAGES[0], [2])
     model.classes = ["0", "10", "2"]
     with pytest.raises(ValueError, match="as strings"):
         model.evaluate(IMAGES[0], [2])
