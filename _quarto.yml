@@ -36,8 +36,11 @@ website:
         contents:
           - nbs/guide/methods.md
           - nbs/guide/data.md
+          - nbs/guide/backbones.md
+          - nbs/guide/shipping.md
           - nbs/guide/runs.md
-          - nbs/guide/results.md
+          - nbs/guide/cluster.md
+          - nbs/guide/papers.md
           - nbs/guide/departures.md
           - nbs/guide/developing.md
       - section: Notebooks to run
@@ -47,6 +50,17 @@ website:
           - nbs/03_train.ipynb
           - nbs/04_select.ipynb
           - nbs/05_search.ipynb
+          - nbs/06_predict.ipynb
+      - section: Results
+        contents:
+          - nbs/guide/results.md
+          - nbs/07_compare.ipynb
+          - nbs/08_shift.ipynb
+          - nbs/09_pools.ipynb
+          - nbs/10_diversity.ipynb
+          - nbs/11_landscape.ipynb
+          - nbs/12_hessian.ipynb
+          - nbs/13_tune.ipynb
           - nbs/14_speed.ipynb
       - section: Search spaces
         contents:
@@ -54,6 +68,7 @@ website:
           - nbs/api/space/cell.ipynb
           - nbs/api/space/stack.ipynb
           - nbs/api/space/backbone.ipynb
+          - nbs/api/space/pretrained.ipynb
           - nbs/api/space/network.ipynb
           - nbs/api/space/heads.ipynb
           - nbs/api/space/darts.ipynb
@@ -69,12 +84,20 @@ website:
           - nbs/api/ensemble/pool.ipynb
           - nbs/api/ensemble/selection.ipynb
           - nbs/api/ensemble/calibration.ipynb
+          - nbs/api/ensemble/uncertainty.ipynb
+          - nbs/api/ensemble/conformal.ipynb
           - nbs/api/ensemble/model.ipynb
+          - nbs/api/ensemble/readout.ipynb
+          - nbs/api/ensemble/export.ipynb
       - section: Training
         contents:
           - nbs/api/training/loop.ipynb
           - nbs/api/training/store.ipynb
+          - nbs/api/training/features.ipynb
           - nbs/api/training/workers.ipynb
+          - nbs/api/training/crews.ipynb
+          - nbs/api/training/cluster.ipynb
+          - nbs/api/training/upkeep.ipynb
       - section: Methods
         contents:
           - nbs/api/searchers/context.ipynb
@@ -86,15 +109,28 @@ website:
           - nbs/api/searchers/randomnas.ipynb
           - nbs/api/searchers/hessian.ipynb
           - nbs/api/searchers/nes.ipynb
+          - nbs/api/searchers/births.ipynb
           - nbs/api/searchers/deepens.ipynb
           - nbs/api/searchers/mhe.ipynb
           - nbs/api/searchers/methods.ipynb
+          - nbs/api/searchers/budget.ipynb
+          - nbs/api/searchers/tuning.ipynb
       - section: Data
         contents:
           - nbs/api/data/splits.ipynb
           - nbs/api/data/load.ipynb
           - nbs/api/data/images.ipynb
+          - nbs/api/data/profiles.ipynb
           - nbs/api/data/folders.ipynb
+          - nbs/api/data/sheets.ipynb
+          - nbs/api/data/tables.ipynb
+          - nbs/api/data/arrays.ipynb
+          - nbs/api/data/npz.ipynb
+          - nbs/api/data/items.ipynb
+          - nbs/api/data/listing.ipynb
+          - nbs/api/data/decoding.ipynb
+          - nbs/api/data/mapped.ipynb
+          - nbs/api/data/review.ipynb
           - nbs/api/data/named.ipynb
           - nbs/api/data/copies.ipynb
           - nbs/api/data/formats.ipynb
@@ -114,6 +150,9 @@ website:
         contents:
           - nbs/api/analysis/report.ipynb
           - nbs/api/analysis/run.ipynb
+          - nbs/api/analysis/outside.ipynb
+          - nbs/api/analysis/request.ipynb
+          - nbs/api/analysis/predict.ipynb
           - nbs/api/analysis/offers.ipynb
           - nbs/api/analysis/figures.ipynb
           - nbs/api/analysis/plots.ipynb
@@ -121,6 +160,13 @@ website:
           - nbs/api/analysis/gallery.ipynb
           - nbs/api/analysis/style.ipynb
           - nbs/api/analysis/benchmark.ipynb
+          - nbs/api/analysis/scaling.ipynb
+      - section: Studies
+        contents:
+          - nbs/api/study/plan.ipynb
+          - nbs/api/study/runner.ipynb
+          - nbs/api/study/tables.ipynb
+          - nbs/api/study/charts.ipynb
       - section: Basics
         contents:
           - nbs/api/init.ipynb

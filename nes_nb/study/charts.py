@@ -83,11 +83,11 @@ def label_axis(axis: Any, column: str) -> None:
 def curves(ax: "Axes", table: pd.DataFrame, x: str, y: str, **style: Any) -> "Axes":
     "`y` against `x`, one line for each method. `style` overrides the methods' own."
     groups, ticks = table.groupby("method", sort=False), np.unique(table[x])
-    gap = 0.012 * np.ptp(ticks)
+    gap, style = 0.012 * np.ptp(ticks), {"ms": 4.5, "lw": 1.4, "elinewidth": 0.6, **style}
     for index, (method, rows) in enumerate(groups):
         points = rows.groupby(x)[y].agg(["mean", half_width])
         at = points.index + gap * (index - (len(groups) - 1) / 2)
-        own = {"ms": 4.5, "lw": 1.4, "elinewidth": 0.6} | look(str(method)) | style
+        own = look(str(method)) | style
         ax.errorbar(at, points["mean"], points["half_width"].fillna(0), **own)
     if len(ticks) <= 10:
         ax.set_xticks(ticks)

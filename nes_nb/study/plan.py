@@ -55,7 +55,8 @@ class Rehearsal(Context):
         for job in (job for job, record in records.items() if record is None):
             self.missing.setdefault(job, not self.guessing)
         known = {job: record or self._invent(job) for job, record in records.items()}
-        self.jobs |= {job: (phase, record) for job, record in known.items()}
+        for job, record in known.items():
+            self.jobs.setdefault(job, (phase, record))
         return [known[job] for job in jobs]
 
     def _invent(self, job: Job) -> Record:

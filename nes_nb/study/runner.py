@@ -173,7 +173,8 @@ def _compute(
     if frontend() == "batch":  # papermill shows a cell's output only when the cell has ended
         print(plan, file=console(), flush=True)
     _train(design, plans, sum(job.steps(store.data) for store, job in missing))
-    rows, records = [], {}
+    rows: list[Row] = []
+    records: dict[Job, Record] = {}
     with progress("Scoring", len(trials)) as bar:
         for trial, (policy, settings, store) in zip(trials, plans, strict=True):
             context = Rehearsal(settings, store)  # nothing is missing now, so nothing is made up

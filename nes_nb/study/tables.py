@@ -19,7 +19,8 @@ from ..files import atomic
 # %% ../../nbs/api/study/tables.ipynb #2b5f27d1
 def half_width(values: "pd.Series[float]") -> float:
     "Half the width of the 95% t interval of the mean. NaN for a single value."
-    return float(stats.t.ppf(0.975, values.count() - 1) * values.sem())
+    n = values.count()
+    return float(stats.t.ppf(0.975, n - 1) * values.std() / math.sqrt(n)) if n > 1 else math.nan
 
 # %% ../../nbs/api/study/tables.ipynb #41253b17
 def paired(

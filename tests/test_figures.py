@@ -1,0 +1,68 @@
+"""The figure notebooks: each computes at the smoke preset, and redraws its published tables."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import papermill
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.usefixtures("in_tmp")
+
+OPTIONS = {"epochs": 1, "cells": 1, "search_epochs": 2}
+OPTIONS |= {"pool_size": 3, "population": 2, "channels": 4, "divisor": 2, "augment": "none"}
+NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with their numbers of rows
+    "07_compare": ({}, 3, {"compare": 6 + 9 + 9}),
+    "08_shift": ({"sizes": 2}, 2, {"shift": 9 * 6, "shift_pools": 3 * 6, "shift_nb201": 5 * 3}),
+    "09_pools": ({"sizes": 2, "curve_M": 2}, 1, {"pools": 8 * 2}),
+    "10_diversity": (
+        {"sizes": 2, "repeats": 2},
+        3,
+        {"diversity": 4, "diversity_pools": 3, "diversity_tsne": 6 + 4},
+    ),
+    "11_landscape": (
+        {"sizes": "1,2", "second_sizes": 1, "samples": 4, "second_dataset": "images.npz"},
+        3,
+        {"landscape": 2 * 4, "landscape_second": 4},
+    ),
+    "12_hessian": (
+        {"sizes": 3, "retrainings": 2, "options": OPTIONS | {"search_epochs": 3}},
+        2,
+        {"hessian": 4 * 3, "hessian_retrained": 4 * 2, "hessian_stop": 4},
+    ),
+}
+
+
+def run(name, **parameters):
+    """Run a notebook. Returns what it printed, and the number of figures that it showed."""
+    done = papermill.execute_notebook(ROOT / f"nbs/{name}.ipynb", "out.ipynb", parameters)
+    outputs = [out for cell in done.cells for out in cell.get("outputs", [])]
+    text = "".join(out.get("text", "") for out in outputs)
+    return text, sum("image/png" in out.get("data", {}) for out in outputs)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_figure_notebook_trains_and_draws(name, tiny):
+    own, figures, tables = NOTEBOOKS[name]
+    np.savez("images.npz", images=tiny.train.images[..., 2:10, 2:10], labels=tiny.train.labels % 3)
+    common = {"dataset": "images.npz", "preset": "smoke", "seeds": 1, "options": OPTIONS}
+    text, shown = run(name, **common | own, device="cpu", workers=1, output_dir="out")
+    assert "for one worker here" in text and "published" not in text
+    assert (
+        shown == figures == len([*Path("out").glob("*.png")]) == len([*Path("out").glob("*.pdf")])
+    )
+    assert len([*Path("out").glob("*.md")]) == len([*Path("out").glob("*.tex")]) > 0
+    for table, rows in tables.items():
+        found = pd.read_csv(f"out/{table}.csv")
+        assert len(found) == rows and (found.get("nll", found.M) > 0).all()
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_the_published_tables_are_those_of_the_default_settings(name):
+    shutil.copytree(ROOT / "nbs/results", "results")
+    Path("blocked").touch()  # as a store, this would fail before anything is trained
+    text, shown = run(name, store_dir="blocked")
+    assert text.count("Drawing from the published table") == len(NOTEBOOKS[name][2])
+    assert shown == NOTEBOOKS[name][1]
