@@ -22,7 +22,7 @@ from nes_nb.ensemble.calibration import apply_temperature, fit_temperature
 from nes_nb.settings import Pretrained
 from nes_nb.training.store import Store
 
-BACKBONE = "timm/resnet18.a1_in1k"
+OPTIONS = {"backbone": "timm/resnet18.a1_in1k", "label_smoothing": 0.1}
 TABLE = Path(__file__).resolve().parent.parent / "nbs/results/backbones.csv"
 
 
@@ -64,8 +64,8 @@ def linear_probe(store: Store, backbone: Pretrained) -> dict[str, object]:
 
 def main(folder: str) -> None:
     data = nes.load_data(folder)
-    five = nes.search(data, M=5, backbone=BACKBONE)
-    one = nes.train(data, five.architectures[0], backbone=BACKBONE)
+    five = nes.search(data, M=5, **OPTIONS)
+    one = nes.train(data, five.architectures[0], **OPTIONS)
     store = Store(five.folder.parent / "store", data)
     rows = [linear_probe(store, Pretrained(**five.settings["pretrained"]))]
     for name, run in [("one head", one), ("five heads", five)]:

@@ -94,8 +94,9 @@ def _from_file(name: str, stage: int, file: Path) -> nn.Module:
     "The model with the weights in `file`."
     if not (file.is_file() and file.suffix == ".safetensors"):
         raise ValueError(f"backbone_weights is {str(file)!r}. Expected a .safetensors file.")
-    wrong, overlay = f"{file} does not hold the weights of {name}", {"file": str(file)}
-    options = {"pretrained": True, "pretrained_cfg_overlay": overlay | {"custom_load": False}}
+    wrong = f"{file} does not hold the weights of {name}"
+    overlay = {"file": str(file), "custom_load": False}
+    options: dict[str, Any] = {"pretrained": True, "pretrained_cfg_overlay": overlay}
     try:
         first, second = (_timm(name, out_indices=(stage,), **options) for _ in range(2))
     except (RuntimeError, KeyError, SafetensorError) as error:
