@@ -1399,6 +1399,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'nes_nb.training.cluster.Slurm.submit': ( 'api/training/cluster.html#slurm.submit',
                                                                                    'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster._ask': ('api/training/cluster.html#_ask', 'nes_nb/training/cluster.py'),
+                                         'nes_nb.training.cluster._check_environment': ( 'api/training/cluster.html#_check_environment',
+                                                                                         'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster._last_words': ( 'api/training/cluster.html#_last_words',
                                                                                   'nes_nb/training/cluster.py'),
                                          'nes_nb.training.cluster._name': ('api/training/cluster.html#_name', 'nes_nb/training/cluster.py'),

@@ -60,7 +60,7 @@ def needing_room(path: Path) -> Iterator[None]:
         raise OSError(
             error.errno,
             f"No room to write {path} ({os.strerror(error.errno)}). Finished work is safe. Free "
-            "some space, for example with nes.drop_weights, and give the same command again.",
+            "some space and give the same command again.",
         ) from error
 
 # %% ../nbs/api/files.ipynb #078727ed

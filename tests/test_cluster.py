@@ -169,6 +169,36 @@ def test_ctrl_c_cancels_the_jobs(held_up):
     until(lambda: not out())  # the locks are still held, so they cannot have finished
 
 
+STAND_INS = {  # for a Slurm whose jobs stay in the queue
+    "sbatch": """echo "$$|$(sed -n 's/.*--job-name=//p' "$1")|Priority" >>queue; echo job $$""",
+    "squeue": "cat queue",
+    "scancel": 'echo "$@" >cancelled',
+    "sinfo": "echo 'main* (null)'",
+    "srun": "",
+}
+
+
+def test_ctrl_c_reaches_slurm_through_papermill(monkeypatch):
+    Path("bin").mkdir(), Path("queue").touch()
+    for name, text in STAND_INS.items():
+        Path("bin", name).write_text(f"#!/bin/sh\n{text}\n")
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    given = GIVEN | {"method": "nes-rs", "executor": "slurm", "workers": 2}
+    notebook = Path(__file__).parents[1] / "nbs/05_search.ipynb"
+    main = (
+        "import papermill.cli as p, signal as s; s.signal(2, s.default_int_handler); p.papermill()"
+    )
+    command = [sys.executable, "-c", main, notebook, "out.ipynb", "-y", json.dumps(given)]
+    with subprocess.Popen(command) as driver:
+        try:
+            until(lambda: len(Path("queue").read_text().split()) == 2 or driver.poll() is not None)
+        finally:
+            driver.send_signal(signal.SIGINT)
+    numbers = {line.split("|")[0] for line in Path("queue").read_text().split()}
+    assert set(Path("cancelled").read_text().split()) == {"--quiet", *numbers} and len(numbers) == 2
+
+
 @on_slurm
 @pytest.mark.parametrize("fault", ["pre-empted", "out of time"])
 def test_a_job_that_slurm_ends_goes_on_from_its_checkpoint(fault, pool):

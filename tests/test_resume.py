@@ -30,7 +30,6 @@ import json, os, signal, sys
 import nes_nb as nes
 from nes_nb.data.splits import Data
 from nes_nb.training import loop
-from nes_nb.training.upkeep import store_table
 
 options, fatal = json.loads(sys.argv[1]), int(sys.argv[2])
 batches, epochs = loop.train_batches, []

@@ -68,9 +68,13 @@ class _Arrivals:
         return arrived
 
 # %% ../../nbs/api/searchers/births.ipynb #498d4b0e
+_AFTERWARDS = {"M", "selection", "diversity_weight", "select_severity"}
+_AFTERWARDS |= {"shift", "frost_dir", "ece_bins", "ood", "coverage"}
+
+
 def evolve_freely(context: Context, breed: Breed) -> list[Candidate]:
     "A pool of trained networks in the order of their birth, with the notes in the trace."
-    s, name = context.settings, context.settings.digest(exclude={"pool_size", "M"})
+    s, name = context.settings, context.settings.digest(exclude={"pool_size", *_AFTERWARDS})
     folder = context.store.folder / "births" / f"{name}-{context.data.fingerprint}-{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     pool = [context.draw(index) for index in range(min(s.population, s.pool_size))]

@@ -48,6 +48,11 @@ def nes_re(context: Context) -> Choice:
     context.foresee(s.select_severity)
     if s.asynchronous:
         return choose(context, evolve_freely(context, partial(child, context)))
+    if context.workers.on_cluster and s.brood < min(
+        context.workers.count, s.pool_size - s.population
+    ):
+        message = f"brood={s.brood} keeps only that many of {context.workers.count} workers busy"
+        warnings.warn(f"{message}. Raise brood, or set asynchronous=True.", stacklevel=2)
     with context.progress(f"Evolving {s.pool_size} networks", s.pool_size):
         trained = context.train(random_pool(context)[: s.population], "search", need=1)
         for first in range(s.population, s.pool_size, s.brood):

@@ -6,7 +6,6 @@
 __all__ = ['logs_of', 'Cluster', 'sbatch_options', 'Slurm', 'LocalCluster']
 
 # %% ../../nbs/api/training/cluster.ipynb #eb19f38b
-import getpass
 import hashlib
 import os
 import re
@@ -112,7 +111,7 @@ def sbatch_options(where: Placement, partitions: str) -> dict[str, Any]:
     if not any(name.startswith("gpus") for name in extra):
         options["gres"] = f"gpu:{gpus}" if gpus else None
     options["mem"] = where.memory_gb and f"{max(1, round(1024 * where.memory_gb))}M"
-    options |= {"no_requeue": "requeue" not in extra} | extra
+    options |= {"no_requeue": not extra.get("requeue")} | extra
     for name, value in options.items():
         if name in _OURS:
             raise ValueError(f"slurm_options cannot set {name}: the driver relies on its own.")
@@ -125,6 +124,14 @@ def sbatch_options(where: Placement, partitions: str) -> dict[str, Any]:
     return {
         name: value for name, value in options.items() if value is not None and value is not False
     }
+
+# %% ../../nbs/api/training/cluster.ipynb #2e7b3f87
+def _check_environment(options: dict[str, Any]) -> None:
+    irregular = {"time": "timelimit", "mem": "mem_per_node", "array": "array_inx"}
+    for name, value in (dict.fromkeys(_OURS) | options).items():
+        variable = f"SBATCH_{irregular.get(name, name).upper()}"
+        if value is not True and (found := os.environ.get(variable)) and found != str(value):
+            raise ValueError(f"{variable}={found} would override the jobs' {name}. Unset it.")
 
 # %% ../../nbs/api/training/cluster.ipynb #a6ef13ec
 def _ask(*command: str, tries: int = 10) -> str:
@@ -182,13 +189,15 @@ class Slurm(Cluster):
                 "login node, or try the same code here with executor='submitit-local'."
             )
         self.options = sbatch_options(where, _ask("sinfo", "-ah", "-o", "%P %G", tries=1))
-        self.accepted = False  # whether Slurm has taken a job with these options
+        _check_environment(self.options)
+        self.accepted = False  # whether Slurm has taken a job of this run
 
     def alive(self, folders: Collection[Path], tries: int = 10) -> dict[Path, list[int]]:
         names, found = {_name(logs): logs for logs in folders}, dict[Path, list[int]]()
-        queue = _ask("squeue", "-ah", "-u", getpass.getuser(), "-o", "%A|%j|%r", tries=tries)
+        queue = _ask("squeue", "-ah", "-u", str(os.getuid()), "-o", "%A|%j|%r", tries=tries)
         for number, name, reason in re.findall(r"^(\d+)\|(nes-[\w-]+)\|(.*)", queue, re.M):
             if name in names:
+                self.accepted = True
                 found.setdefault(names[name], []).append(int(number))
                 if _STUCK.search(reason):
                     warnings.warn(f"Slurm is not starting a job: {reason}.", stacklevel=2)

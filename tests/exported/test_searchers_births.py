@@ -61,6 +61,12 @@ def test_workers_stay_busy_and_the_order_resumes_and_replays(evolve, tmp_path):
     assert evolve("c").trace["births"] != resumed.trace["births"]
 
 
+def test_another_selection_or_report_keeps_the_pool(evolve):
+    first = evolve("a", 3, Shuffled(0))
+    again = evolve("a", selection="top-m", shift=True, coverage=0.8)
+    assert again.trace["pool"] == first.trace["pool"] and len(finished(again.store)) == 7
+
+
 def test_a_damaged_note_costs_one_child(evolve, tmp_path):
     first = evolve("a")
     (path,) = tmp_path.glob("a/births/*/4.json")

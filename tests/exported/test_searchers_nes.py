@@ -56,6 +56,15 @@ def test_the_population_ages_and_parents_come_from_clean_and_shifted_data(make_c
         assert abs(context.quality(context.trained[index + 4]) - fittest) < 1.01 / 6
 
 
+def test_a_brood_that_leaves_a_cluster_idle_is_pointed_out(make_context, recwarn):
+    for brood in (1, 4):
+        context = make_context(Formula, pool_size=10, brood=brood, evolve_severity=0)
+        context.workers.on_cluster, context.workers.count = True, 4
+        nes_re(context)
+    (warning,) = recwarn
+    assert "brood=1 keeps only that many of 4 workers busy" in str(warning.message)
+
+
 def test_a_larger_pool_begins_with_the_smaller_one(make_context):
     small, large = (make_context(Formula, pool_size=n, brood=3) for n in (10, 15))
     nes_re(small), nes_re(large)

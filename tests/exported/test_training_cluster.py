@@ -23,6 +23,7 @@ PARTITIONS = "cpu* (null)\ngpu gpu:a100:4(S:0-1)\ngpu gpu:v100:2\n"
         ({"device": "cuda", "memory_gb": 1.5}, {"gres": "gpu:1", "mem": "1536M"}),
         ({"gpus": 1, "slurm_options": {"gres": "gpu:a100:1"}}, {"gres": "gpu:a100:1"}),
         ({"gpus": 1, "slurm_options": {"--gpus-per-node": 1}}, {"gpus_per_node": 1}),
+        ({"slurm_options": {"requeue": False}}, {}),
         ({"job_minutes": 9, "slurm_options": {"nice": 0, "hold": False}}, {"time": 9, "nice": 0}),
     ],
 )
@@ -76,6 +77,33 @@ def test_a_refused_submission_is_repeated_unless_it_is_the_first(make_context, m
     with pytest.warns(UserWarning) as caught:
         slurm.submit(task, 0)  # the second failure did submit it, so there is no third attempt
     assert not answers and "not starting a job: PartitionTimeLimit" in str(caught[-1].message)
+
+
+def test_a_driver_that_picked_up_jobs_does_not_stop_at_one_refusal(make_context, monkeypatch):
+    context, answers = make_context(), ["Busy.", ""]
+    old, new = (Task(context.store.folder, context.draw(index), "cpu") for index in range(2))
+    queue = f"7|{cluster._name(cluster.logs_of(old))}|None"
+    monkeypatch.setattr(cluster.shutil, "which", bool)
+    monkeypatch.setattr(cluster.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(cluster, "_sbatch", lambda *_: answers.pop(0))
+    monkeypatch.setattr(cluster, "_ask", lambda *_, tries: queue)
+    slurm = cluster.Slurm(Placement(executor="slurm"))
+    slurm.start(old, 0)
+    with pytest.warns(UserWarning, match="Busy"):
+        slurm.submit(new, 1)
+    assert not answers
+
+
+@pytest.mark.parametrize("variable", ["SBATCH_JOB_NAME", "SBATCH_TIMELIMIT"])
+def test_a_variable_that_would_override_an_option_is_refused(variable, monkeypatch):
+    monkeypatch.setattr(cluster.shutil, "which", bool)
+    monkeypatch.setattr(cluster, "_ask", lambda *_, tries: PARTITIONS)
+    monkeypatch.setenv("SBATCH_PARTITION", "gpu")
+    monkeypatch.setenv("SBATCH_ACCOUNT", "lab")
+    cluster.Slurm(where := Placement(executor="slurm", partition="gpu", job_minutes=9))
+    monkeypatch.setenv(variable, "5")
+    with pytest.raises(ValueError, match=f"{variable}=5 would override"):
+        cluster.Slurm(where)
 
 
 def test_a_machine_without_slurm_or_submitit_is_told_so(monkeypatch):
