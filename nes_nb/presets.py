@@ -41,7 +41,7 @@ _QUICK: Layers = {
 }
 
 # %% ../nbs/api/presets.ipynb #439b11c4
-_CURVATURE = {"hessian_every": 1, "stop_window": 2, "stop_lag": 2, "stop_after": 2}
+_WINDOW = {"stop_window": 2, "stop_lag": 2, "stop_after": 2}
 _STUDY: Layers = {
     "all": {"epochs": 3, "batch_size": 64, "lr": 0.1, "weight_decay": 3e-4, "clip": 5}
     | {"nesterov": True, "train_size": 4000, "image_size": 12, "threads": 1},
@@ -51,8 +51,8 @@ _STUDY: Layers = {
     "one-shot": {"search_epochs": 8, "search_size": 1024, "warmup": 0.25, "arch_lr": 0.03}
     | {"samples": 100, "score_batches": 2, "finalists": 5},
     "pool": {"pool_size": 24, "population": 8, "parents": 3, "brood": 2},
-    "pcdarts": _CURVATURE,
-    "drnas": _CURVATURE,
+    "pcdarts": _WINDOW,
+    "drnas": _WINDOW,
 }
 
 # %% ../nbs/api/presets.ipynb #cee826c7

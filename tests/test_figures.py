@@ -15,17 +15,17 @@ OPTIONS = {"epochs": 1, "cells": 1, "search_epochs": 2}
 OPTIONS |= {"pool_size": 3, "population": 2, "channels": 4, "divisor": 2, "augment": "none"}
 NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with their numbers of rows
     "07_compare": ({}, 3, {"compare": 6 + 9 + 9}),
-    "08_shift": ({"sizes": 2}, 2, {"shift": 9 * 6, "shift_pools": 3 * 6, "shift_nb201": 5 * 3}),
-    "09_pools": ({"sizes": 2, "curve_M": 2}, 1, {"pools": 8 * 2}),
+    "08_shift": ({"sizes": 2}, 2, {"shift": 9 * 6, "shift_pools": 4 * 6, "shift_nb201": 6 * 3}),
+    "09_pools": ({"sizes": 2, "curve_M": 2}, 1, {"pools": 9 * 2}),
     "10_diversity": (
         {"sizes": 2, "repeats": 2},
         3,
-        {"diversity": 4, "diversity_pools": 3, "diversity_tsne": 6 + 4},
+        {"diversity": 4, "diversity_pools": 4, "diversity_tsne": 6 + 4},
     ),
     "11_landscape": (
         {"sizes": "1,2", "second_sizes": 1, "samples": 4, "second_dataset": "images.npz"},
         3,
-        {"landscape": 2 * 4, "landscape_second": 4},
+        {"landscape": 2 * 4, "landscape_noise": 1, "landscape_second": 4},
     ),
     "12_hessian": (
         {"sizes": 3, "retrainings": 2, "options": OPTIONS | {"search_epochs": 3}},

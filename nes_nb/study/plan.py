@@ -8,6 +8,7 @@ __all__ = ['Trial', 'Rehearsal', 'rehearse', 'estimate']
 # %% ../../nbs/api/study/plan.ipynb #b4169b51
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
@@ -21,7 +22,7 @@ from ..searchers.context import Context, Phase, Policy
 from ..searchers.oneshot import Search
 from ..seeds import generator, seeded
 from ..settings import Settings
-from ..training.loop import batches
+from ..training.loop import Diverged, batches
 from ..training.store import Candidate, Job, Record, Store
 from ..training.workers import Workers
 
@@ -81,7 +82,7 @@ class Rehearsal(Context):
 def rehearse(policy: Policy, settings: Settings, store: Store) -> Rehearsal:
     "What `policy` would ask of `store`."
     rehearsal = Rehearsal(settings, store)
-    with silence(), warnings.catch_warnings(action="ignore"):  # the real run will warn
+    with silence(), warnings.catch_warnings(action="ignore"), suppress(Diverged):  # told later
         policy(rehearsal)
     return rehearsal
 

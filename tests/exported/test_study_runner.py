@@ -30,6 +30,14 @@ def test_a_row_is_what_a_search_reports_and_a_published_table_needs_no_store(
     assert "published" not in capsys.readouterr().out
 
 
+def test_a_run_that_diverges_is_left_out(tmp_path):
+    study = Study(tmp_path, preset="smoke", options=TINY, store_dir=tmp_path, workers=1)
+    wild = {"lr": 1e30, "clip": 0, "epochs": 2}
+    with pytest.warns(UserWarning, match="leaves out.*'seed': 1"):
+        table = study.table("t", [Trial("mhe-sample", 1, 0), Trial("mhe-sample", 1, 1, wild)])
+    assert table.seed.tolist() == [0]
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
