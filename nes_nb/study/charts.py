@@ -73,11 +73,9 @@ _AXES = {
 
 def label_axis(axis: Any, column: str) -> None:
     "Name `axis` after a column of a study's table, in percent where that is usual."
-    from matplotlib.ticker import PercentFormatter
-
     axis.set_label_text(_AXES.get(column, column.replace("_", " ").capitalize()))
     if column in ("error", "disagreement"):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
 
 def curves(ax: "Axes", table: pd.DataFrame, x: str, y: str, **style: Any) -> "Axes":
@@ -116,7 +114,7 @@ def legend(axes: Sequence["Axes"], columns: int = 4) -> None:
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in axes)
     found = {label: handle for pair in pairs for handle, label in pair}
     where: dict[str, Any] = {"loc": "outside lower center", "ncols": columns, "frameon": False}
-    axes[0].figure.legend(list(found.values()), list(found), fontsize=9, **where)
+    axes[0].figure.legend(list(found.values()), list(found), fontsize=9, labelspacing=0.8, **where)
 
 # %% ../../nbs/api/study/charts.ipynb #3464bb5b
 def embed(vectors: ArrayLike, metric: str, perplexity: float = 15) -> NDArray[np.float64]:

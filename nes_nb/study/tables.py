@@ -63,7 +63,7 @@ def summarize(
     groups = table.groupby([*by], sort=False)
     columns = {name: COLUMNS[name] for name in names} | more
     cells = {head: groups[name].apply(_cell, spec) for name, (head, spec) in columns.items()}
-    return pd.DataFrame(cells).rename_axis([name[0].upper() + name[1:] for name in by])
+    return pd.DataFrame(cells).rename_axis([name.replace("_", " ").capitalize() for name in by])
 
 # %% ../../nbs/api/study/tables.ipynb #04676049
 _TEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"±": r"$\pm$", "\\": r"\textbackslash{}"}
