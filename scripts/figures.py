@@ -20,7 +20,7 @@ OUTPUT = Path("runs/figures/published")
 
 
 def run(path: Path, parameters: dict[str, object]) -> None:
-    """Store a run's outputs in the notebook, without papermill's traces. A failure stores nothing."""
+    """Store a run's outputs in the notebook, less papermill's traces, if it succeeds."""
     with tempfile.TemporaryDirectory() as scratch:
         done = papermill.execute_notebook(path, Path(scratch, path.name), parameters)
     done.cells = [cell for cell in done.cells if "injected-parameters" not in cell.metadata.tags]
