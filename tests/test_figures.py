@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 OPTIONS = {"epochs": 1, "cells": 1, "search_epochs": 2}
 OPTIONS |= {"pool_size": 3, "population": 2, "channels": 4, "divisor": 2, "augment": "none"}
 NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with their numbers of rows
-    "07_compare": ({}, 3, {"compare": 6 + 9 + 9}),
+    "07_compare": ({"options": OPTIONS | {"pool_size": 5}}, 3, {"compare": 6 + 9 + 9}),
     "08_shift": ({"sizes": 2}, 2, {"shift": 9 * 6, "shift_pools": 4 * 6, "shift_nb201": 6 * 3}),
     "09_pools": ({"sizes": 2, "curve_M": 2}, 1, {"pools": 9 * 2}),
     "10_diversity": (

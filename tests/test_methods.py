@@ -109,8 +109,10 @@ def test_test_and_conformal_data_steer_nothing(method, tiny):
     other = replace(tiny, val=replace(tiny.val, labels=labels), test=test)
     first, second = (nes.search(data, method, 2, **SMOKE) for data in (tiny, other))
     assert first.metrics["test"] != second.metrics["test"]
-    for name in ("model.json", "model.safetensors"):
-        assert (first.folder / name).read_bytes() == (second.folder / name).read_bytes()
+    weights = [(run.folder / "model.safetensors").read_bytes() for run in (first, second)]
+    one, two = (json.loads((run.folder / "model.json").read_text()) for run in (first, second))
+    assert one.pop("conformal") != two.pop("conformal")  # all that those rows are for
+    assert one == two and weights[0] == weights[1]
 
 
 def test_methods_train_only_what_the_store_lacks(tiny):
@@ -149,7 +151,14 @@ def test_a_run_selects_on_shifted_validation_data_and_reports_by_severity(tiny):
     judged = shifted(tiny, "val", 4).take(tiny.selection_rows)
     assert nll_of(run.model, judged) == pytest.approx(run.trace["pick_nll"][-1], abs=1e-4)
     assert len(list(Path("runs/store/data").glob("*/*-shift*"))) == 5 + 1
-    assert list(run.figures()) == ["pool", "cells", "training", "reliability", "shift"]
+    assert list(run.figures()) == [
+        "pool",
+        "cells",
+        "training",
+        "reliability",
+        "uncertainty",
+        "shift",
+    ]
 
 
 def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
@@ -180,7 +189,7 @@ def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
 def test_impossible_settings_are_refused_before_any_training(given, cause, tiny):
     with pytest.raises((ValueError, FileNotFoundError), match=cause):
         nes.search(tiny, **SMOKE | given)
-    assert [path for path in Path().rglob("*") if path.is_file() and path.name != "lock"] == []
+    assert {path.name for path in Path().rglob("*") if path.is_file()} <= {"lock", "claim"}
 
 
 def test_a_registered_method_runs_like_a_built_in_one(tiny, monkeypatch):

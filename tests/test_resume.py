@@ -32,16 +32,15 @@ from nes_nb.data.splits import Data
 from nes_nb.training import loop
 
 options, fatal = json.loads(sys.argv[1]), int(sys.argv[2])
-batches, epochs = loop.train_batches, []
+batches, epoch, epochs = loop.train_batches, loop._epoch, []
 
 def mortal(*args):
-    epochs.append(None)
     for batch in batches(*args):
         yield batch
         if len(epochs) == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-loop.train_batches = mortal
+loop.train_batches, loop._epoch = mortal, lambda *args: epochs.append(None) or epoch(*args)
 nes.search(Data.open("tiny"), **options)
 """
 GIVEN = {"M": 2, "preset": "smoke", "batch_size": 16, "device": "cpu", "figures": False}

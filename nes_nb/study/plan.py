@@ -91,6 +91,7 @@ def _step_seconds(store: Store, job: Job, steps: int = 3) -> float:
     recipe, device = job.recipe, store.device
     with computing(recipe.threads, recipe.deterministic), seeded(0, device=device):
         learner = job.learner(store)
+        learner.begin_epoch(recipe.epochs - 1)  # past any warm-up
         times = []
         for batch in islice(cycle(batches(learner.split, recipe)), 2 + steps):
             learner.step(*batch).item()  # reading the loss waits for the device
