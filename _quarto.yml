@@ -164,6 +164,7 @@ website:
       - section: Studies
         contents:
           - nbs/api/study/plan.ipynb
+          - nbs/api/study/design.ipynb
           - nbs/api/study/runner.ipynb
           - nbs/api/study/tables.ipynb
           - nbs/api/study/charts.ipynb
