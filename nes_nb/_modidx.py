@@ -982,6 +982,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'nes_nb/searchers/randomnas.py'),
                                             'nes_nb.searchers.randomnas.RandomNAS.supernet': ( 'api/searchers/randomnas.html#randomnas.supernet',
                                                                                                'nes_nb/searchers/randomnas.py'),
+                                            'nes_nb.searchers.randomnas.member_scores': ( 'api/searchers/randomnas.html#member_scores',
+                                                                                          'nes_nb/searchers/randomnas.py'),
                                             'nes_nb.searchers.randomnas.randomnas': ( 'api/searchers/randomnas.html#randomnas',
                                                                                       'nes_nb/searchers/randomnas.py'),
                                             'nes_nb.searchers.randomnas.score': ( 'api/searchers/randomnas.html#score',
