@@ -5,7 +5,8 @@ import torch
 
 from nes_nb.ensemble.metrics import evaluate
 from nes_nb.searchers.oneshot import run_search
-from nes_nb.searchers.randomnas import RandomNAS
+from nes_nb.searchers.randomnas import RandomNAS, member_scores
+from nes_nb.seeds import generator
 from nes_nb.space.cell import Cell
 
 
@@ -32,6 +33,27 @@ def test_the_winner_is_the_finalist_with_the_lowest_nll(norm, make_searcher, tmp
     logits = torch.cat([net.sampled(net.features(batch.images), cells) for batch in batches], 1)
     nll = evaluate(logits, searcher.held_out.labels)["nll"]
     assert nll == pytest.approx(min(notes["final_scores"]), rel=1e-4)
+
+
+@pytest.mark.parametrize("cells", [1, 3])
+def test_shared_work_is_done_once_and_changes_no_score(cells, make_searcher):
+    searcher, rng, calls = (
+        make_searcher(RandomNAS, M=2, cells=cells, batch_size=16),
+        generator(0),
+        [],
+    )
+    net, batches = searcher.net, searcher.held_out_batches()
+    ensembles = [searcher.sample(rng) for _ in range(6)]
+    start = (("max_pool_3x3", 0), ("skip_connect", 1), ("dil_conv_3x3", 0), ("sep_conv_3x3", 2))
+    ensembles += [[Cell(start + c.edges[4:]) for c in old] for old in ensembles[:3]] + ensembles[:1]
+    hook = net.heads[0].cells[0].entry0.register_forward_hook(lambda *_: calls.append(1))
+    ours = member_scores(net, ensembles, batches)
+    hook.remove()
+    assert len(calls) == len(batches) == 2
+    for found, ensemble in zip(ours, ensembles, strict=True):
+        logits = torch.cat([net.sampled(net.features(b.images), ensemble) for b in batches], 1)
+        expected = logits.log_softmax(2)[:, range(32), searcher.held_out.labels]
+        torch.testing.assert_close(found, expected)
 
 
 def test_running_statistics_come_from_training_images_only(make_searcher):
