@@ -53,16 +53,17 @@ class _Block(nn.Module):
         self.residual = nn.Sequential(
             nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
             nn.BatchNorm2d(outputs),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
         )
         reshapes = inputs != outputs or stride > 1
         self.shortcut = Pointwise(inputs, outputs, stride) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
-        active = F.relu(self.norm(x))
+        active = F.relu(self.norm(x), inplace=True)
         shortcut = x if self.shortcut is None else self.shortcut(active)
-        return torch.add(self.residual(active), shortcut)
+        residual: Tensor = self.residual(active)
+        return residual.add_(shortcut)
 
 # %% ../../nbs/api/space/backbone.ipynb #047e5697
 def residual_group(inputs: int, outputs: int, blocks: int, stride: int) -> nn.Sequential:

@@ -4,7 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nes_nb.space.ops import EXTRA_OPS, OPS, Depthwise, FactorizedReduce, count_parameters, make_op
+from nes_nb.space.ops import (
+    EXTRA_OPS,
+    OPS,
+    Depthwise,
+    FactorizedReduce,
+    Pointwise,
+    count_parameters,
+    make_op,
+)
 
 
 def test_parameter_counts_equal_those_of_the_darts_code():
@@ -39,12 +47,30 @@ def test_factorized_reduce_is_two_offset_strided_convolutions():
     torch.testing.assert_close(reduce(x), reduce.norm(torch.cat([even, odd], 1)))
 
 
-@pytest.mark.parametrize("size", [(8, 8), (7, 10), (1, 3)])
+def derivatives(y, inputs):
+    first = torch.autograd.grad(y.square().sum(), inputs, create_graph=True)
+    return y, first, torch.autograd.grad(sum(part.square().sum() for part in first), inputs)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (7, 10), (1, 3), (4, 4)])
 @pytest.mark.parametrize("stride", [1, 2])
-def test_dilation_by_parity_equals_pytorchs_dilation(size, stride):
-    layer = Depthwise(6, 5, stride, dilation=2).double()
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_depthwise_equals_pytorchs_up_to_second_derivatives(size, stride, dilation):
+    layer = Depthwise(6, 5, stride, dilation).double()
     x = torch.randn(3, *size, 6, dtype=torch.double).permute(0, 3, 1, 2).requires_grad_()
-    ours, theirs = layer(x), F.conv2d(x, layer.weight, None, stride, 4, 2, groups=6)
-    torch.testing.assert_close(ours, theirs)
-    gradients = [torch.autograd.grad(y.square().sum(), [x, layer.weight]) for y in (ours, theirs)]
-    torch.testing.assert_close(*gradients)
+    stock = F.conv2d(x, layer.weight, None, stride, 2 * dilation, dilation, groups=6)
+    torch.testing.assert_close(*(derivatives(y, [x, layer.weight]) for y in (layer(x), stock)))
+
+
+def test_a_large_batchs_filter_gradient_is_summed_over_its_parts():
+    layer = Depthwise(8, 3, dilation=2).double()
+    x = torch.randn(5, 128, 128, 8, dtype=torch.double).permute(0, 3, 1, 2)
+    both = layer(x), F.conv2d(x, layer.weight, None, 1, 2, 2, groups=8)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), layer.weight) for y in both))
+
+
+def test_pointwise_equals_pytorchs_up_to_second_derivatives():
+    layer = Pointwise(16, 5, stride=2).double()
+    x = torch.randn(3, 7, 6, 16, dtype=torch.double).permute(0, 3, 1, 2).requires_grad_()
+    stock = F.conv2d(x, layer.weight, stride=2)
+    torch.testing.assert_close(*(derivatives(y, [x, layer.weight]) for y in (layer(x), stock)))

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from nes_nb.space.cell import Cell
-from nes_nb.space.stack import CellLayer
+from nes_nb.space.ops import EXTRA_OPS, OPS, make_op
+from nes_nb.space.stack import CellLayer, CellStack, _State, run_heads
 
 
 def test_a_cell_computes_its_description():
@@ -16,6 +17,22 @@ def test_a_cell_computes_its_description():
     x2 = F.max_pool2d(x0, 3, 1, 1) + x1
     x4 = F.max_pool2d(x0 + x2, 3, 1, 1) + x1
     torch.testing.assert_close(layer(older, newer), torch.cat([x2, x4], 1))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_shared_state_gives_each_operation_its_own_output(stride):
+    x = torch.randn(2, 4, 5, 6)
+    state = _State(x.clone())
+    for op in [make_op(name, 4, stride) for name in 2 * (OPS + EXTRA_OPS)]:
+        torch.testing.assert_close(state.through(op), op(x))
+
+
+def test_heads_that_share_features_learn_as_they_do_alone():
+    plan = [(Cell.parse("skip@0+dil3@1 | sep3@2+max3@0"), 4, first) for first in (True, False)]
+    heads = [CellStack(plan, 3, 5).double() for _ in range(2)]
+    x = torch.randn(6, 3, 7, 7, dtype=torch.double, requires_grad=True)
+    both = run_heads(heads, x), torch.stack([head(x) for head in heads])
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y.square().sum(), x)] for y in both))
 
 
 @pytest.mark.parametrize("kind", ["drop_path", "channel_dropout"])
