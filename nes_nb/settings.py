@@ -47,7 +47,9 @@ class Recipe(Frozen):
     nesterov: bool = False
     clip: Amount = 0  # largest gradient norm; 0 for no clipping
     label_smoothing: Share = 0
-    augment: Literal["none", "flip", "crop-flip", "resized-jitter"] = "none"
+    augment: Literal["none", "flip", "crop-flip", "resized-jitter", "shift-flip", "erase"] = "none"
+    optimizer: Literal["sgd", "muon"] = "sgd"  # supernets always use SGD
+    average: Share = 0  # of the steps, at the end, whose weights are averaged; not in supernets
     drop_path: Share = 0  # reached at the end of training, rising from 0
     channel_dropout: Share = 0
     backbone_lr_factor: Positive = 0.1  # a fine-tuned backbone learns at this times lr
@@ -73,7 +75,7 @@ class Strategy(Frozen):
     stop_lag: Count = 4  # measurements between the two averages that are compared
     stop_factor: Annotated[Positive, Field(gt=1)] = 1.3  # the rise that stops the search
     stop_after: Whole = 10  # earliest epoch, counted from 0, whose cells may be returned
-    samples: Count = 1000  # RandomNAS: ensembles scored
+    samples: Count = 1000  # RandomNAS: ensembles scored; headwise: cells for each head
     score_batches: Count = 10  # RandomNAS: batches that each is scored on
     finalists: Count = 10  # RandomNAS: the best, scored again on all held-out images
     score_norm: Literal["batch", "running"] = "batch"  # RandomNAS: which statistics normalise
@@ -132,6 +134,7 @@ class Settings(Recipe, Strategy):
     pretrained: Pretrained | None = None  # worked out from the six above when a run starts
     channels: Annotated[Count, Field(ge=2)]
     cells: Count
+    max_parameters: Count | None = None  # of the whole ensemble; members are narrowed to fit
     stem: Literal["plain", "reducing"] = "plain"  # darts space
     architecture: str = ""  # for the methods that take one as given
     # The supernet's training; None means the same as for the final network
@@ -147,12 +150,16 @@ class Settings(Recipe, Strategy):
     selection: Literal["forward", "forward-replace", "top-m", "diverse", "stacked"] = "forward"
     diversity_weight: Amount = 1  # for selection="diverse"
     select_severity: Severity = 0  # of the validation data that members are selected on
-    population: Count = 50  # nes-re
+    population: Count = 50  # nes-re, nes-joint; nes-bo: the random networks that it starts from
     parents: Count = 10  # nes-re: candidates that a parent is drawn from
-    brood: Count = 1  # nes-re: children bred, and trained side by side, in one round
+    brood: Count = 1  # networks proposed, and trained side by side, in one round
     asynchronous: bool = False  # nes-re: breed whenever a worker is free; not repeatable
     evolve_severity: Severity = 5  # nes-re: half of the parents are chosen under this shift
     stratify: bool = False  # hyperdeepens: train the chosen settings with M seeds each
+    head_search: Literal["random", "evolved"] = "random"  # head-pool: how its pool is filled
+    head_epochs: Count | None = None  # head-pool: for each head of the pool; None for `epochs`
+    joint_epochs: Whole = 0  # head-pool: for the chosen heads together
+    warm_lr_factor: Positive = 0.1  # head-pool: trained heads go on at this times lr
     # The report
     shift: bool = False  # also report the test metrics at severities 1 to 5
     frost_dir: Folder | None = None  # photographs for the frost corruption

@@ -22,9 +22,9 @@ def _flip(images: Tensor) -> Tensor:
     return torch.where(mirrored, images.flip(3), images)
 
 
-def _crop(images: Tensor) -> Tensor:
+def _crop(images: Tensor, pad: int = 0) -> Tensor:
     n, channels, height, width = images.shape
-    pad = 4 if min(height, width) >= 28 else 2 if min(height, width) >= 12 else 1
+    pad = pad or (4 if min(height, width) >= 28 else 2 if min(height, width) >= 12 else 1)
     top, left = torch.randint(2 * pad + 1, (2, n, 1, 1, 1), device=images.device)
     rows = top + torch.arange(height, device=images.device)[:, None]
     columns = left + torch.arange(width, device=images.device)
@@ -80,7 +80,16 @@ def _jitter(images: Tensor) -> Tensor:
     return images
 
 # %% ../../nbs/api/data/batches.ipynb #d3767b26
-Augment = Literal["none", "flip", "crop-flip", "resized-jitter"]
+def _erase(images: Tensor) -> Tensor:
+    (n, _, height, width), device = images.shape, images.device
+    side, hidden = max(1, min(height, width) // 3), torch.rand(n, 1, 1, 1, device=device) < 0.5
+    for axis in (torch.arange(height, device=device)[:, None], torch.arange(width, device=device)):
+        start = torch.randint(len(axis), (n, 1, 1, 1), device=device) - side // 2
+        hidden = hidden & (start <= axis) & (axis < start + side)
+    return images.masked_fill(hidden, 0)
+
+# %% ../../nbs/api/data/batches.ipynb #b27a612e
+Augment = Literal["none", "flip", "crop-flip", "resized-jitter", "shift-flip", "erase"]
 
 
 def augment(images: Tensor, kind: Augment) -> Tensor:
@@ -93,6 +102,9 @@ def augment(images: Tensor, kind: Augment) -> Tensor:
         return _flip(_crop(images))
     if kind == "resized-jitter":
         return _flip((255 * _jitter(_resized_crop(images / 255))).round().to(torch.uint8))
+    if kind in ("shift-flip", "erase"):
+        images = _flip(_crop(images, pad=max(1, min(images.shape[2:]) // 32)))
+        return _erase(images) if kind == "erase" else images
     raise ValueError(f"Unknown augmentation {kind!r}. Choose from {', '.join(get_args(Augment))}.")
 
 # %% ../../nbs/api/data/batches.ipynb #9ed2c379

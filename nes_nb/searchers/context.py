@@ -8,8 +8,8 @@ __all__ = ['Phase', 'Policy', 'Choice', 'Proposer', 'Context', 'enough', 'best',
 # %% ../../nbs/api/searchers/context.ipynb #f873fef9
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Literal
@@ -20,8 +20,10 @@ from ..ensemble.selection import select
 from ..progress import Bar, progress
 from ..seeds import derive_seed, generator
 from ..settings import Recipe, Settings, checked, part
+from ..space.limit import HEAVIEST, narrowed
 from ..space.network import Blueprint
 from ..space.spaces import SPACES
+from ..training.features import filled
 from ..training.loop import Diverged, total_steps
 from ..training.store import VERSION, Candidate, Job, Record, pool
 from ..training.workers import Workers
@@ -35,18 +37,34 @@ class Choice:
     weights: list[float] | None = None  # one a member; None for equal weights
 
 # %% ../../nbs/api/searchers/context.ipynb #a6dbdb31
+def _within_limit(blueprint: Blueprint, s: Settings) -> Blueprint:
+    if s.max_parameters is None:
+        return blueprint
+    from nes_nb.searchers.methods import method_named  # here, because the methods import this
+
+    method, frozen = method_named(s.method), bool(s.pretrained and s.pretrained.frozen)
+    headed = method.multi_headed or (method.kind != "pool" and s.space == "heads")
+    return narrowed(blueprint, s.max_parameters, s.M, shared=headed or frozen)
+
+# %% ../../nbs/api/searchers/context.ipynb #5bdd67d8
 class Proposer:
     "Describes candidates under a run's settings."
 
     def __init__(self, settings: Settings, workers: Workers) -> None:
         self.settings, self.workers, self.store = settings, workers, workers.store
         self.data, self.space = workers.store.data, SPACES[settings.space]
-        self.draw(0)  # sizes that make no network are refused now, not after a long search
+        self.base: Candidate | None = None  # the source of `settings.pretrained`, if trained here
+        self.check_sizes()
+
+    def check_sizes(self, **sizes: int) -> None:
+        "Refuse sizes that make no network, or none within the limit, before any long search."
+        self.candidate([HEAVIEST.get(self.space.name) or self.space.sample(generator(0))], **sizes)
 
     def candidate(self, architectures: Sequence[str], *name: str | int, **recipe: Any) -> Candidate:
-        "A network with these heads, a seed called `name`, and any changes to the `recipe`."
+        "A network with these heads, a seed called `name`, and any changes to recipe or size."
         s = self.settings
         sizes = s.model_dump(include={"space", "backbone", "channels", "cells", "stem"})
+        sizes |= {key: recipe.pop(key) for key in ("channels", "cells") if key in recipe}
         task = {
             "shape": self.data.shape,
             "classes": len(self.data.classes),
@@ -54,7 +72,8 @@ class Proposer:
         }
         heads = tuple(self.space.parse(text) for text in architectures)
         return Candidate(
-            network=checked(Blueprint, sizes | task | {"architectures": heads}),
+            network=_within_limit(checked(Blueprint, sizes | task | {"architectures": heads}), s),
+            base=self.base,
             recipe=part(Recipe, s, **recipe),
             seed=derive_seed(s.seed, *name),
             data=self.data.fingerprint,
@@ -65,6 +84,16 @@ class Proposer:
         "Number `index` in the run's endless sequence of random networks."
         rng = generator(self.settings.seed, "architecture", index)
         return self.candidate([self.space.sample(rng) for _ in range(heads)], "pool", index)
+
+    @contextmanager
+    def changed(self, base: Candidate | None, **changes: Any) -> Iterator[None]:
+        "A block with other settings, whose candidates build on the trained network `base`."
+        before = self.settings, self.base
+        self.settings, self.base = self.settings.model_copy(update=changes), base
+        try:
+            yield
+        finally:
+            self.settings, self.base = before
 
     def progress(self, label: str, networks: int) -> AbstractContextManager[Bar]:
         "One bar for several calls of `train` that add up to this many networks."
@@ -120,7 +149,19 @@ class Context(Proposer):
 
     def seconds(self, phase: Phase) -> float:
         "What the jobs of this phase cost."
-        return sum((r["seconds"] for kind, r in self.jobs.values() if kind == phase), 0.0)
+        seconds = sum((r["seconds"] for kind, r in self.jobs.values() if kind == phase), 0.0)
+        return seconds + (_feature_seconds(self) if phase == "search" else 0)
+
+
+def _feature_seconds(context: Context) -> float:
+    "What it cost to compute the features of backbones that the run itself trained."
+    data, paths = context.data, {}
+    for job in context.jobs:
+        if isinstance(job, Candidate) and job.base and (backbone := job.network.pretrained):
+            cache, flips = context.store.cache(backbone), job.recipe.augment == "flip"
+            for table in [(data.train, False), (data.val, False), (data.train, flips)]:
+                paths |= {cache.path(*table): (cache, table)} if backbone.frozen else {}
+    return sum(filled(cache, *table)[1] for cache, table in paths.values())
 
 
 Policy = Callable[[Context], Choice]

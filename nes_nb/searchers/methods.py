@@ -12,9 +12,13 @@ from typing import Any, Literal
 
 from ..parameters import unknown
 from ..presets import resolve
+from .bayes import nes_bo
 from .context import Choice, Context, Policy
 from .deepens import deepens, deepens_es, deepens_sample, hyperdeepens
 from .drnas import drnas
+from .headpool import head_pool
+from .headwise import headwise
+from .joint import nes_joint
 from .mhe import as_heads, mhe_fs, mhe_rs, mhe_sample, mhe_uniform_rs
 from .nes import nes_re, nes_rs
 from .pcdarts import pcdarts
@@ -49,6 +53,10 @@ _TABLE: dict[str, Method] = {
     "deepens-fixed": Method(deepens, architecture="required", selects=False),
     "deepens-es": Method(deepens_es, architecture="optional"),
     "hyperdeepens": Method(hyperdeepens, architecture="optional"),
+    "headwise": Method(headwise, "one-shot", multi_headed=True),
+    "head-pool": Method(head_pool, multi_headed=True),
+    "nes-bo": Method(nes_bo),
+    "nes-joint": Method(nes_joint),
 }
 METHODS = list(_TABLE)
 
@@ -83,7 +91,8 @@ def register(name: str, method: Method) -> None:
     METHODS[:] = dict.fromkeys([*METHODS, name])
 
 
-_BUILT_IN = frozenset(_TABLE)
+# Programs may have taken these four names for methods of their own, which then replace ours.
+_BUILT_IN = frozenset(_TABLE) - {"headwise", "head-pool", "nes-bo", "nes-joint"}
 
 # %% ../../nbs/api/searchers/methods.ipynb #9e8392ee
 _OF_TIMM = ("backbone_stride", "backbone_weights")
@@ -139,5 +148,7 @@ def settings_for(name: str, dataset: str = "", **given: Any) -> Settings:
     settings = resolve(name, preset, space, **needs, architecture=text, **given)
     if space == "nb201" and (settings.drop_path or settings.channel_dropout):
         raise ValueError("Cells of space 'nb201' have no drop_path or channel_dropout. Unset them.")
+    if settings.asynchronous and name in ("nes-bo", "nes-joint"):
+        raise ValueError(f"{name} works in rounds. Unset asynchronous, and raise brood instead.")
     _check_backbone(settings)
     return settings

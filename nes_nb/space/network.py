@@ -6,10 +6,9 @@
 __all__ = ['Blueprint', 'Network']
 
 # %% ../../nbs/api/space/network.ipynb #8dca9e8c
-from collections.abc import Iterable
-from typing import Literal, Self
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal, Self
 
-import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -17,7 +16,7 @@ from ..files import Frozen
 from ..settings import Pretrained
 from .backbone import Backbone, Normalize, check_backbone
 from .pretrained import own_module
-from .stack import CellLayer
+from .stack import CellLayer, run_heads
 
 # %% ../../nbs/api/space/network.ipynb #df2a3979
 class Blueprint(Frozen):
@@ -32,12 +31,24 @@ class Blueprint(Frozen):
     backbone: str = ""  # in the heads space only
     stem: Literal["plain", "reducing"] = "plain"  # in the darts space only
     pretrained: Pretrained | None = None  # what `backbone` stands for, unless it is built in
+    head_sizes: tuple[tuple[Annotated[int, Field(ge=2)], PositiveInt], ...] = ()  # see `sizes`
+
+    @property
+    def sizes(self) -> tuple[tuple[int, int], ...]:
+        "Each head's channels and cells. Only where they differ does `head_sizes` list them."
+        return self.head_sizes or ((self.channels, self.cells),) * len(self.architectures)
+
+    def with_heads(self, architectures: Sequence[str], sizes: Sequence[tuple[int, int]]) -> Self:
+        "This description with other heads, each with its channels and cells."
+        (channels, cells), each = max(sizes), tuple(sizes) if len(set(sizes)) > 1 else ()
+        heads = {"architectures": tuple(architectures), "head_sizes": each}
+        return self.model_copy(update=heads | {"channels": channels, "cells": cells})
 
     def with_backbone(self, backbone: nn.Module | str | None) -> Self:
         "This description, with the user's own module to build its backbone from."
         if backbone is None:
             return self
-        if self.pretrained is None or self.pretrained.name.startswith("timm/"):
+        if self.pretrained is None or self.pretrained.name.startswith(("timm/", "trained/")):
             raise ValueError("This model was not made with a module of yours. Leave backbone out.")
         described = self.pretrained.model_copy(update={"module": own_module(backbone)})
         return self.model_copy(update={"pretrained": described})
@@ -53,6 +64,10 @@ class Blueprint(Frozen):
             raise ValueError(
                 f"A network of space {self.space!r} has one architecture, but got "
                 f"{len(self.architectures)}. Only space 'heads' has several heads."
+            )
+        if len(self.sizes) != len(self.architectures) or len(self.head_sizes) == 1:
+            raise ValueError(
+                "head_sizes must be empty, or have an entry for each of several heads."
             )
         if self.stem != "plain" and self.space != "darts":
             raise ValueError(f"Only space 'darts' has a {self.stem} stem, not {self.space!r}.")
@@ -72,8 +87,7 @@ class Network(nn.Module):
         self.heads = nn.ModuleList(heads)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.backbone(self.normalize(images))
-        return torch.stack([head(features) for head in self.heads])  # (heads, examples, classes)
+        return run_heads(self.heads, self.backbone(self.normalize(images)))
 
     def set_dropout(self, drop_path: float = 0.0, channel_dropout: float = 0.0) -> None:
         "Set the chances of dropping an edge, and one channel of an edge."

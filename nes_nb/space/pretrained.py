@@ -27,7 +27,7 @@ from ..data.images import fitted_size
 from ..data.splits import Data
 from ..devices import place
 from ..settings import Pretrained, Settings
-from .backbone import Backbone
+from .backbone import Backbone, make_backbone
 
 # %% ../../nbs/api/space/pretrained.ipynb #1e8a0984
 class PretrainedBackbone(Backbone):
@@ -245,6 +245,9 @@ def blank_backbone(described: Pretrained) -> PretrainedBackbone:
     if described.name.startswith("timm/"):
         with torch.random.fork_rng(devices=[]):
             trunk = _timm(described.name, out_indices=(described.stage,))
+    elif described.name.startswith("trained/"):
+        with torch.random.fork_rng(devices=[]):
+            trunk = make_backbone(described.name.removeprefix("trained/"), described.inputs)
     elif described.module is None:
         raise ValueError(
             f"This model's backbone is your own module ({described.name}), whose code is not "

@@ -187,13 +187,20 @@ class Cache:
     def _weights(self) -> Path:
         return self.folder / "backbones" / f"{self.described.weights}.safetensors"
 
+    def has_weights(self) -> bool:
+        "Whether the pretrained weights are there and intact. Damaged ones are removed."
+        try:
+            return bool(read_tensors(self._weights))
+        except DamagedFile as error:
+            report_damage(error)
+            self._weights.unlink(missing_ok=True)
+        except FileNotFoundError:
+            pass
+        return False
+
     def keep(self, weights: dict[str, Tensor]) -> None:
         "Store the pretrained weights, unless they are there and intact."
-        try:
-            read_tensors(self._weights)
-        except (DamagedFile, FileNotFoundError) as error:
-            if isinstance(error, DamagedFile):
-                report_damage(error)
+        if not self.has_weights():
             write_tensors(self._weights, {name: tensor.clone() for name, tensor in weights.items()})
 
     def weights(self) -> dict[str, Tensor]:

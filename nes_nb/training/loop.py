@@ -91,16 +91,16 @@ class Learner(Generic[Net]):
     def adopt(self, net: Net) -> None:
         "Train `net` from now on, with a new optimiser."
         self.net, recipe = place(net, self.device).train(), self.recipe
-        options: dict[str, Any] = {
-            "weight_decay": recipe.weight_decay,
-            "nesterov": recipe.nesterov and recipe.momentum > 0,
-        }
-        fused = True if self.device.type == "cpu" else None
-        groups = _groups(net, recipe)
-        sgd = torch.optim.SGD(groups, recipe.lr, recipe.momentum, fused=fused, **options)
+        options = {"lr": recipe.lr, "momentum": recipe.momentum}
+        options |= {"weight_decay": recipe.weight_decay}
+        options |= {"nesterov": recipe.nesterov and recipe.momentum > 0}
+        sgd = self._optimizer(_groups(net, recipe), options)
         for parameter in net.parameters():  # made now, so that it can be handed on
             sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.descend = Descent(sgd, recipe.clip)
+
+    def _optimizer(self, groups: list[dict[str, Any]], options: dict[str, Any]) -> torch.optim.SGD:
+        return torch.optim.SGD(groups, fused=True if self.device.type == "cpu" else None, **options)
 
     def logits(self, images: Tensor) -> Tensor:
         "The forward pass of a weight step."

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from nes_nb.data.batches import (
     Augment,
+    _erase,
     _resized_crop,
     _turn_hue,
     augment,
@@ -39,16 +40,29 @@ def test_augmentation_is_seeded_and_keeps_the_form(kind, shape):
     assert augment(images.to("meta"), kind).shape == shape
 
 
-@pytest.mark.parametrize("size, pad", [(7, 1), (12, 2), (27, 2), (28, 4)])
-def test_crops_are_exactly_the_padded_windows(size, pad):
+@pytest.mark.parametrize(
+    "kind, size, pad",
+    [("crop-flip", *case) for case in [(7, 1), (12, 2), (27, 2), (28, 4)]]
+    + [("shift-flip", 28, 1), ("shift-flip", 64, 2)],
+)
+def test_crops_are_exactly_the_padded_windows(kind, size, pad):
     image = noise(1, 2, size, size + 1)
     padded, wanted = F.pad(image[0], [pad] * 4), set()
     for top, left in product(range(2 * pad + 1), repeat=2):
         window = padded[:, top : top + size, left : left + size + 1]
         wanted |= {window.numpy().tobytes(), window.flip(2).numpy().tobytes()}
     with seeded(0):
-        crops = augment(image.expand(2000, -1, -1, -1), "crop-flip")
+        crops = augment(image.expand(2000, -1, -1, -1), kind)
     assert {crop.tobytes() for crop in crops.numpy()} == wanted
+
+
+def test_erasing_hides_one_square_in_half_of_the_images():
+    with seeded(0):
+        hidden = _erase(torch.ones(2000, 1, 9, 12, dtype=torch.uint8))[:, 0] == 0
+    rows, columns = hidden.any(2).sum(1), hidden.any(1).sum(1)
+    assert torch.equal(hidden.sum((1, 2)), rows * columns) and hidden.any(0).all()
+    assert rows.unique().tolist() == columns.unique().tolist() == [0, 2, 3]
+    assert 0.46 < (rows > 0).float().mean() < 0.54
 
 
 def test_resized_crops_have_the_published_areas_and_proportions():

@@ -22,6 +22,7 @@ VALID |= {"shape": (1, 7, 7), "classes": 3, "channels": 4, "cells": 1}
         ({"space": "darts"}, "no backbone"),
         ({"space": "darts", "backbone": "", "architectures": ("darts",) * 2}, "got 2"),
         ({"stem": "reducing"}, "Only space 'darts'"),
+        ({"head_sizes": ((4, 1), (2, 1))}, "an entry for each"),
     ],
 )
 def test_contradictory_blueprints_are_refused(change, fault):
