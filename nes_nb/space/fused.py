@@ -6,15 +6,16 @@
 __all__ = ['Bank', 'Fan', 'FusedCell', 'FusedSupernet', 'pack', 'unpack']
 
 # %% ../../nbs/api/space/fused.ipynb #7abf8f9c
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cell import EDGES, NODES
-from .ops import OPS, FactorizedReduce, make_op
-from .supernet import Layout, Supernet, batch_norm, entry
+from .ops import OPS, FactorizedReduce, grids, make_op
+from .supernet import Layout, Supernet, batch_norm, entry, shuffle
 
 # %% ../../nbs/api/space/fused.ipynb #02cb9227
 def _lanes(x: Tensor, count: int) -> Tensor:
@@ -23,6 +24,11 @@ def _lanes(x: Tensor, count: int) -> Tensor:
 
 def _image(x: Tensor) -> Tensor:
     return x.flatten(3).permute(0, 3, 1, 2)
+
+
+def _rows(x: Tensor, count: int) -> Tensor:
+    "(pixels of all examples, lanes, channels of a lane)"
+    return _lanes(x, count).flatten(0, 2)
 
 
 def _normalize(x: Tensor, scale: Tensor | None = None) -> Tensor:
@@ -46,14 +52,17 @@ class Bank(nn.Module):
             self.op.norm = nn.Identity()
         elif isinstance(self.op, nn.Sequential):  # the ReLU is shared, and `forward` normalises
             self.op[0], self.op[-1] = nn.Identity(), nn.Identity()
+            for layer in self.op:
+                if isinstance(layer, nn.ReLU):
+                    layer.inplace = True
 
     def forward(self, x: Tensor, scale: Tensor, total: Tensor) -> Tensor:
         "Add the weighted operation to `total`. If pruned, `x` has a lane a head, not a pair."
-        if not self.pruned:
-            return total + _lanes(_normalize(self.op(x), scale.flatten()), len(self.slots))
-        x = _image(_lanes(x, self.heads).index_select(3, self.slots % self.heads))
-        y = _lanes(_normalize(self.op(x), scale[self.slots].flatten()), len(self.slots))
-        return total.index_add(3, self.slots, y.to(total.dtype))
+        if self.pruned:
+            chosen = _rows(x, self.heads).index_select(1, self.slots % self.heads)
+            x, scale = _image(chosen.view(len(x), *x.shape[2:], -1)), scale[self.slots]
+        y = _rows(_normalize(self.op(x), scale.flatten()), len(self.slots)).to(total.dtype)
+        return total.index_add_(1, self.slots, y) if self.pruned else total.add_(y)
 
 # %% ../../nbs/api/space/fused.ipynb #c79da436
 class Fan(nn.Module):
@@ -68,27 +77,42 @@ class Fan(nn.Module):
                 self.shared[name] = make_op(name, width, stride)
             elif pairs.any():
                 self.banks[name] = Bank(name, width, stride, pairs)
-        self.stride = stride
+        self.width, self.stride = width, stride
 
     def forward(self, x: Tensor, scales: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         "One weighted sum an edge. A scale is (edges * heads, width)."
         size = [-(-side // self.stride) for side in x.shape[2:]]
-        total = x.new_zeros(()).expand(len(x), *size, self.edges, x.shape[1])
-        for name, op in self.shared.items():
-            y = _normalize(op(x)) if "pool" in name else x
-            total = torch.addcmul(total, _lanes(y, 1), scales[name].view(self.edges, -1).to(y))
-        total = total.reshape(len(x), *size, self.edges * self.heads, -1)
-        x = F.relu(x)
-        for_every_edge = None
+        total = x.new_zeros(len(x) * size[0] * size[1], self.edges * self.heads, self.width)
+        positive, for_every_edge = F.relu(x), None
         for name, bank in self.banks.items():
             if not bank.pruned and for_every_edge is None:
-                for_every_edge = torch.cat([x] * self.edges, 1)
-            total = bank(x if bank.pruned else for_every_edge, scales[name], total)
-        return torch.unflatten(total, 3, (self.edges, self.heads)).unbind(3)
+                for_every_edge = torch.cat([positive] * self.edges, 1)
+            total = bank(positive if bank.pruned else for_every_edge, scales[name], total)
+        total = total.view(len(x), *size, self.edges, -1)
+        for index, (name, op) in enumerate(self.shared.items()):
+            y = _lanes(_normalize(op(x)) if "pool" in name else x, 1).to(total.dtype)
+            add = total.addcmul_ if index else total.addcmul  # autograd copies a view that changes
+            total = add(y, scales[name].view(self.edges, -1).to(y))
+        return total.unbind(3)
 
 # %% ../../nbs/api/space/fused.ipynb #38c8d806
+def _shuffled(heads: int, channels: int, divisor: int) -> Tensor:
+    "Where each channel comes from in a shuffle, with all heads' active channels put first."
+    by_head, width = torch.arange(heads * channels).view(heads, channels), channels // divisor
+    apart = torch.cat([by_head[:, :width].flatten(), by_head[:, width:].flatten()])
+    return apart.argsort()[shuffle(by_head, divisor).flatten()[apart]]
+
+
+def _add(total: Tensor | None, term: Tensor, weight: Tensor | None = None) -> Tensor:
+    if weight is None:
+        return term if total is None else total + term
+    return term * weight if total is None else torch.addcmul(total, term, weight)
+
+# %% ../../nbs/api/space/fused.ipynb #97c411ed
 class FusedCell(nn.Module):
     "Cell number `position` of all heads at once."
+
+    shuffled: Tensor
 
     def __init__(
         self, position: int, features: int, channels: int, divisor: int, alive: Tensor
@@ -107,46 +131,45 @@ class FusedCell(nn.Module):
             Fan(self.width, 2 if position == 0 and i < 2 else 1, alive[:, edges].transpose(0, 1))
             for i, edges in enumerate(_LEAVING)
         )
+        self.register_buffer("shuffled", _shuffled(self.heads, channels, divisor), persistent=False)
 
     def forward(
         self, before: Tensor, last: Tensor, scales: list[dict[str, Tensor]], beta: Tensor | None
-    ) -> Tensor:
-        if self.position == 1:
-            before = torch.cat([before] * self.heads, 1)
-        states = [_lanes(self.entry0(before), self.heads), _lanes(self.entry1(last), self.heads)]
+    ) -> list[Tensor]:
+        "From inputs that have had their ReLU, the nodes' active channels and bypasses, as lanes."
+        states = [self._enter(self.entry0, before), self._enter(self.entry1, last)]
         mixed: dict[int, Tensor] = {}
         bypassed: dict[int, Tensor] = {}
         for source, fan in enumerate(self.fans):
-            active, bypass = _split(states[source], self.width, self.position == 0 and source < 2)
-            for edge, term in zip(_LEAVING[source], fan(active, scales[source]), strict=True):
+            active, bypass = states[source]
+            terms = fan(_image(active.contiguous()), scales[source])
+            for edge, term in zip(_LEAVING[source], terms, strict=True):
                 target = EDGES[edge][1]
                 mixed[target] = _add(mixed.get(target), term)
-                weight = None if beta is None else beta[:, edge, None].to(bypass)
-                bypassed[target] = _add(bypassed.get(target), bypass, weight)
+                if beta is not None:
+                    bypassed[target] = _add(bypassed.get(target), bypass, beta[edge].to(bypass))
+            if beta is None:  # all later nodes have the same sum so far
+                bypassed[source + 1] = _add(bypassed.get(source), bypass)
             if source > 0:  # every edge into the next state has now been added
-                states.append(_join(mixed[source + 1], bypassed[source + 1], self.divisor))
-        return _image(torch.cat(states[2:], 4))
+                node = torch.cat([mixed[source + 1], bypassed[source + 1]], 3)
+                node = node.gather(3, self.shuffled.expand_as(node))
+                states.append(node.split([active.shape[3], bypass.shape[3]], 3))
+        parts = [part for state in states[2:] for part in state if part.shape[3]]
+        return [torch.unflatten(part, 3, (self.heads, -1)) for part in parts]
 
-# %% ../../nbs/api/space/fused.ipynb #d8be44fe
-def _split(state: Tensor, width: int, reduce: bool) -> tuple[Tensor, Tensor]:
-    "Each head's first `width` channels as an image, and the others as lanes."
-    active, bypass = state.split([width, state.shape[4] - width], 4)
-    if reduce and bypass.numel():
-        bypass = _lanes(F.max_pool2d(_image(bypass), 2, ceil_mode=True), state.shape[3])
-    elif reduce:
-        bypass = bypass[:, ::2, ::2]
-    return _image(active.contiguous()), bypass
-
-
-def _add(total: Tensor | None, term: Tensor, weight: Tensor | None = None) -> Tensor:
-    if weight is None:
-        return term if total is None else total + term
-    return term * weight if total is None else torch.addcmul(total, term, weight)
-
-
-def _join(mixed: Tensor, bypass: Tensor, divisor: int) -> Tensor:
-    "Concatenate and shuffle each head's channels, in one pass."
-    return torch.stack([mixed, *bypass.split(mixed.shape[4], 4)[: divisor - 1]], 5).flatten(4)
+    def _enter(self, layers: Any, x: Tensor) -> Sequence[Tensor]:
+        "An input's active channels and its bypass, each (examples, height, width, channels)."
+        if isinstance(layers, FactorizedReduce):
+            x = layers.join(*(torch.cat([grid] * self.heads, 1) for grid in grids(x)))
+        else:
+            x = layers[2](layers[1](x))
+        state = _lanes(x, self.heads)
+        active, bypass = state.split([self.width, state.shape[4] - self.width], 4)
+        if self.position == 0 and self.divisor > 1:
+            bypass = _lanes(F.max_pool2d(_image(bypass), 2, ceil_mode=True), 1)
+        elif self.position == 0:
+            bypass = bypass[:, ::2, ::2]
+        return active.flatten(3), bypass.flatten(3)
 
 # %% ../../nbs/api/space/fused.ipynb #15e1c6fc
 class FusedSupernet(Supernet):
@@ -171,10 +194,16 @@ class FusedSupernet(Supernet):
         spread = weights[:, self.order].permute(2, 1, 0).flatten(1)[..., None].repeat(1, 1, width)
         by_source = spread.split([heads * len(edges) for edges in _LEAVING], 1)
         scales = [dict(zip(OPS, part, strict=True)) for part in by_source]
-        before = last = features
-        for cell in self.cells:
-            before, last = last, cell(before, last, scales, edge_weights)
-        pooled = _lanes(last, heads).mean((1, 2)).transpose(0, 1)  # heads, examples, channels
+        beta, passing = None, self.layout.channels - width
+        if edge_weights is not None:  # (14, channels of all bypasses)
+            beta = edge_weights.T[..., None].repeat(1, 1, passing).flatten(1)
+        before = last = F.relu(features)
+        parts = self.cells[0](before, last, scales, beta)
+        for cell in self.cells[1:]:
+            before, last = last, _image(torch.cat(parts, 4).relu_())
+            parts = cell(before, last, scales, beta)
+        means = [part.mean((1, 2)) for part in parts]
+        pooled = torch.cat(means, 2).transpose(0, 1)  # heads, examples, channels
         weight = self.classifier.weight.unflatten(0, (heads, -1)).mT
         return torch.baddbmm(self.classifier.bias.view(heads, 1, -1), pooled, weight)
 
