@@ -10,14 +10,16 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .metrics import _count, _finite, _labels, _logits, _mix, _not_probs, _numbers
+from .metrics import _count, _finite, _labels, _logits, _not_probs, _numbers
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -61,13 +63,17 @@ def plain_forward_select(
 def _forward(true: Tensor, M: int, replacement: bool) -> list[int]:
     "ForwardSelect on true-class log-probabilities, shaped (members, examples)."
     top = true.amax(0)
-    probs = (true - top).float().contiguous().clamp_(min=-80).exp_()
-    blocks = probs.split(max(1, 2**17 // len(top)))  # small enough to stay in the cache
+    probs = (true - top).float().clamp_(min=-20).exp_()
+    spare = (0, -len(top) % 4)  # examples with p = 1 and s = 0, which add nothing
+    probs = F.pad(probs, spare, value=1) if spare[1] else probs.contiguous()
+    size = max(1, 2**16 // len(top))  # small enough to stay in the cache
+    blocks = [block.numpy() for block in probs.view(len(true), 4, -1).split(size)]
     log_sum = torch.full(top.shape, -math.inf, dtype=torch.float64)
     members: list[int] = []
     for _ in range(M):
-        total = log_sum.clamp(min=-80).exp().float().numpy()
-        bounds = np.concatenate([np.log(b.numpy() + total).mean(1) for b in blocks]).tolist()
+        total = F.pad(log_sum.clamp(min=-20).exp().float(), spare).view(4, -1).numpy()
+        sums = [np.log((block + total).prod(1)).sum(1) for block in blocks]
+        bounds = (np.concatenate(sums) / len(top)).tolist()
         best, pick = -math.inf, -1
         for i in sorted(range(len(true)), key=bounds.__getitem__, reverse=True):
             if bounds[i] + 1e-5 * (1 + abs(bounds[i])) < best:  # the margin covers float32 rounding
@@ -167,9 +173,10 @@ def select(pool: Pool, M: int, rule: Rule = "forward", diversity_weight: float =
         picks, weights = _stacked(true, M)
     else:
         picks = _forward(true, M, replacement=rule == "forward-replace")
-    chosen = true[picks].double()
-    mixtures = (_mix(chosen[:k], weights[:k] if weights else None) for k in range(1, M + 1))
-    return Selection([usable[i] for i in picks], weights, [abs(m.mean().item()) for m in mixtures])
+    shares = torch.tensor(weights or [1] * M, dtype=torch.float64)
+    sums = accumulate(true[picks].double() + shares.log()[:, None], torch.logaddexp)
+    nll = torch.stack([log_sum.mean() for log_sum in sums]) - shares.cumsum(0).log()
+    return Selection([usable[i] for i in picks], weights, nll.abs().tolist())
 
 # %% ../../nbs/api/ensemble/selection.ipynb #cb49a30a
 def forward_select(
