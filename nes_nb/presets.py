@@ -38,7 +38,10 @@ _QUICK: Layers = {
     "pool": {"pool_size": 12, "population": 6, "parents": 3, "brood": 2, "threads": 1},
     "mhe-rs": {"pool_size": 4},
     "headwise": {"samples": 32, "score_batches": 16},
+    "head-pool": {"pool_size": 10, "base_heads": 1, "head_epochs": 2, "population": 4}
+    | {"joint_epochs": 2, "warm_lr_factor": 0.5, "threads": 0},
     "pretrained": {"channels": 64, "cells": 1, "weight_decay": 2e-3},
+    "frozen": {"head_epochs": None},
     "fine-tuned": {"augment": "flip"},
 }
 
@@ -56,6 +59,9 @@ _STUDY: Layers = {
     "pcdarts": _WINDOW,
     "drnas": _WINDOW,
     "headwise": {"samples": 24, "score_batches": 8},
+    "head-pool": {"pool_size": 10, "base_heads": 1, "head_epochs": 1, "population": 4}
+    | {"joint_epochs": 2, "warm_lr_factor": 0.5},
+    "frozen": {"head_epochs": None},
 }
 
 # %% ../nbs/api/presets.ipynb #5fe295cf
@@ -66,7 +72,7 @@ _STRONG: Layers = _QUICK | {
     "darts": {"channels": 16, "cells": 5},
     "nb201": {"channels": 16, "cells": 1},
     "head-pool": {"pool_size": 6, "head_epochs": 2, "population": 3, "threads": 0},
-    "frozen": {"augment": "flip"},
+    "frozen": {"augment": "flip", "head_epochs": None},
 }
 
 # %% ../nbs/api/presets.ipynb #cee826c7

@@ -156,6 +156,7 @@ class Settings(Recipe, Strategy):
     asynchronous: bool = False  # nes-re: breed whenever a worker is free; not repeatable
     evolve_severity: Severity = 5  # nes-re: half of the parents are chosen under this shift
     stratify: bool = False  # hyperdeepens: train the chosen settings with M seeds each
+    base_heads: Count | None = None  # head-pool: heads that its backbone learns with; None for M
     head_search: Literal["random", "evolved"] = "random"  # head-pool: how its pool is filled
     head_epochs: Count | None = None  # head-pool: for each head of the pool; None for `epochs`
     joint_epochs: Whole = 0  # head-pool: for the chosen heads together

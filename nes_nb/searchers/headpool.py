@@ -39,16 +39,17 @@ def warm(context: Context, starts: Sequence[tuple[Candidate, int]]) -> Candidate
 def head_pool(context: Context) -> Choice:
     "Select `M` heads from a pool that was trained on one backbone's features."
     s, base, backbone = context.settings, None, context.settings.pretrained
+    heads = s.base_heads or s.M
     enough(s, s.pool_size)
     if backbone is None or not backbone.frozen:
-        (base,) = context.train([context.draw(0, s.M)])
+        (base,) = context.train([context.draw(0, heads)])
         backbone = backbone_of(base)
 
     on_features = {"epochs": s.head_epochs or s.epochs, "augment": s.augment}
     on_features |= {} if s.augment == "none" else {"augment": "flip"}
     with context.changed(base, pretrained=backbone, **on_features):
         pool = evolved_pool(context) if s.head_search == "evolved" else random_pool(context)
-        pool += [warm(context, [(base, head)]) for head in range(s.M)] if base else []
+        pool += [warm(context, [(base, head)]) for head in range(heads)] if base else []
         choice = choose(context, pool)
     if not s.joint_epochs:
         return choice

@@ -308,7 +308,9 @@ def predictions(store: Store, candidate: Candidate, split: Split, name: str = "l
 def pool(store: Store, candidates: Sequence[Candidate], val: Split) -> Pool:
     "The candidates' predictions on the selection rows of `val`, which is clean or shifted."
     rows = store.data.selection_rows
-    true = torch.stack([predictions(store, one, val, "true")[rows] for one in candidates])
+    true = torch.stack(
+        [predictions(store, c, val, "true").index_select(0, rows) for c in candidates]
+    )
     return Pool(true, lambda member: average(predictions(store, candidates[member], val)[:, rows]))
 
 

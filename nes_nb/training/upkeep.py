@@ -9,15 +9,17 @@ __all__ = ['store_table', 'drop_weights', 'expected_bytes']
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from filelock import FileLock, Timeout
 
 from ..data.splits import Split
 from ..ensemble.model import blank
 from ..files import DamagedFile, read_json
 from .store import Candidate, read_record
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # %% ../../nbs/api/training/upkeep.ipynb #31aaa248
 @contextmanager
@@ -77,8 +79,10 @@ def _describe(folder: Path) -> dict[str, Any]:
 def store_table(
     store_dir: str | Path = "runs/store",
     each: bool = False,  # one row for each job, instead of one for each kind and state
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     "What is done, running and failed in a store, and the megabytes that it takes."
+    import pandas as pd
+
     rows = []
     for folder in sorted(_store(store_dir).glob("*/*")):
         kind = folder.parent.name
