@@ -8,14 +8,17 @@ __all__ = ['Mixture', 'derive', 'frozen_epochs', 'Differentiable']
 # %% ../../nbs/api/searchers/differentiable.ipynb #e72c459d
 import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..data.splits import Data
-from ..devices import autocast
+from ..devices import autocast, can_fuse
 from ..ensemble.losses import architecture_loss
+from .compiled import Passes, worth_compiling
 from nes_nb.searchers.hessian import (
     Product,
     check_rule,
@@ -58,8 +61,13 @@ class _Relaxed(Searcher[FusedSupernet]):
             start = {k: torch.randn(search.layout.heads, *s) / 1000 for k, s in self.shapes.items()}
         self.arch = {name: value.to(device).requires_grad_() for name, value in start.items()}
         rate, decay = self.strategy.arch_lr, self.strategy.arch_weight_decay
-        adam = torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), weight_decay=decay)
-        self.steer = Descent(adam)
+        options: dict[str, Any] = {"weight_decay": decay, "fused": can_fuse(device)}
+        self.steer = Descent(torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), **options))
+        self.passes = Passes()
+
+    def prepare(self, steps: int) -> None:
+        if worth_compiling(self.device, steps, self.recipe.deterministic):
+            self.passes.compile()
 
     def supernet(self) -> FusedSupernet:
         return FusedSupernet(self.search.layout, self.strategy.divisor)
@@ -79,7 +87,7 @@ class _Relaxed(Searcher[FusedSupernet]):
     def logits(self, images: Tensor) -> Tensor:
         with torch.no_grad():
             mixture = self.mixture()
-        return self.net.mixed(self.net.features(images), *mixture)
+        return self.passes.logits(self.net, images, *mixture)
 
     def probe(self, images: Tensor) -> Tensor:
         return self.net.mixed(self.net.features(images), *self.mixture(sample=False))
@@ -97,6 +105,17 @@ class _Relaxed(Searcher[FusedSupernet]):
 def frozen_epochs(warmup: float, epochs: int) -> int:
     "How many of `epochs` are warm-up. The last one never is."
     return min(round(warmup * epochs), epochs - 1)
+
+
+@contextmanager
+def _constant(parameters: list[Tensor]) -> Iterator[None]:
+    try:
+        for parameter in parameters:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #29923edf
 class _Alternating(_Relaxed):
@@ -117,15 +136,14 @@ class _Alternating(_Relaxed):
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         if not self.frozen:
-            self.steer(self.held_out_loss(*next(self.stream)) + self.penalty())
-        return super().step(images, labels)
+            batch = next(self.stream)
+            self.passes.attempt(lambda: self.steer(self.held_out_loss(*batch) + self.penalty()))
+        return self.passes.attempt(partial(super().step, images, labels))
 
     def held_out_loss(self, images: Tensor, labels: Tensor) -> Tensor:
         "The loss of the architecture step."
-        with autocast(self.device):
-            with torch.no_grad():
-                features = self.net.features(images)
-            logits = self.net.mixed(features, *self.mixture())
+        with autocast(self.device), _constant(self.descend.parameters):
+            logits = self.passes.logits(self.net, images, *self.mixture())
         return architecture_loss(logits, labels, self.strategy.jsd_weight, self.strategy.diversity)
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #bd6e5620

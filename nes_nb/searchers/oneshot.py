@@ -106,6 +106,9 @@ class Searcher(Learner[Net]):
         "A freshly initialised supernet."
         raise NotImplementedError
 
+    def prepare(self, steps: int) -> None:
+        "Get ready for a search of this many steps."
+
     def probe(self, images: Tensor) -> Tensor:
         "Logits that stand for the search's current state."
         return self.logits(images)
@@ -132,7 +135,9 @@ class Searcher(Learner[Net]):
 # %% ../../nbs/api/searchers/oneshot.ipynb #e34e35a5
 def run_search(searcher: Searcher[Any], checkpoint: Path) -> Record:
     "Train the supernet, going on from `checkpoint` if it exists, and pick the cells."
-    with progress("Searching", total_steps(searcher.recipe, len(searcher.split))):
+    steps = total_steps(searcher.recipe, len(searcher.split))
+    searcher.prepare(steps)
+    with progress("Searching", steps):
         history = fit(searcher, searcher.search.seed, checkpoint)
     start = clock(searcher.device)
     cells, notes = searcher.conclude(history)

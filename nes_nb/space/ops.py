@@ -95,7 +95,7 @@ class Depthwise(nn.Conv2d):
         kernel, stride, dilation = self.kernel_size[0], self.stride[0], self.dilation[0]
         if stride == dilation == 2:
             input, stride, dilation = _every(2, input), 1, 1
-        if dilation == 1 and kernel == 3 <= min(input.shape[2:]):
+        if dilation == 1 and kernel == 3 <= min(input.shape[2:]) and self.weight.requires_grad:
             return F.conv2d(input, self.weight, None, stride, 1, groups=self.groups)
         idle = kernel // 2 - max(1, (max(input.shape[2:]) - 1) // dilation)
         weight = self.weight[:, :, idle:-idle, idle:-idle] if idle > 0 else self.weight

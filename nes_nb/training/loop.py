@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..data.batches import steps_per_epoch, train_batches
 from ..data.splits import Split
-from ..devices import autocast, clock, half_dtype, place
+from ..devices import autocast, can_fuse, clock, half_dtype, place
 from ..ensemble.losses import ensemble_loss
 from ..files import FORMAT, DamagedFile, atomic, check_format
 from ..progress import Bar, progress
@@ -100,7 +100,7 @@ class Learner(Generic[Net]):
         self.descend = Descent(sgd, recipe.clip)
 
     def _optimizer(self, groups: list[dict[str, Any]], options: dict[str, Any]) -> torch.optim.SGD:
-        return torch.optim.SGD(groups, fused=True if self.device.type == "cpu" else None, **options)
+        return torch.optim.SGD(groups, fused=can_fuse(self.device), **options)
 
     def logits(self, images: Tensor) -> Tensor:
         "The forward pass of a weight step."
