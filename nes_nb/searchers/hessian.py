@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..seeds import generator
 from ..settings import Strategy
+from ..training.loop import Diverged
 
 # %% ../../nbs/api/searchers/hessian.ipynb #f8670d70
 Product = Callable[[Tensor], Tensor]
@@ -45,14 +46,20 @@ def full_hessian(product: Product, size: int) -> Tensor:
 
 def largest_eigenvalue(product: Product, size: int) -> float:
     "The largest signed eigenvalue, to well within 1%, by Lanczos."
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
-    def matvec(vector: np.ndarray) -> np.ndarray:
-        return product(torch.tensor(vector.ravel())).double().cpu().numpy()
-
-    operator = LinearOperator((size, size), matvec=matvec, dtype=np.float64)
-    start = generator("lanczos").normal(size=size)
-    return float(eigsh(operator, 1, which="LA", v0=start, ncv=min(size, 12), tol=5e-3)[0][0])
+    basis, products = np.zeros((0, size)), np.zeros((0, size))
+    fresh = generator("lanczos").normal(size=size)
+    while True:
+        for _ in range(2):  # once leaves too much rounding
+            fresh = fresh - basis.T @ (basis @ fresh)
+        basis = np.vstack([basis, fresh / np.linalg.norm(fresh)])
+        fresh = product(torch.tensor(basis[-1])).double().cpu().numpy()
+        if not np.isfinite(fresh).all():
+            raise Diverged("The Hessian is not finite. Lower search_lr or arch_lr.")
+        products = np.vstack([products, fresh])
+        values, vectors = np.linalg.eigh(basis @ products.T)
+        residual = np.linalg.norm(vectors[:, -1] @ (products - values[-1] * basis))
+        if residual <= max(5e-3 * abs(values[-1]), 1e-6 * -values[0]) or len(basis) == size:
+            return float(values[-1])
 
 # %% ../../nbs/api/searchers/hessian.ipynb #c3120a22
 def rollback(eigenvalues: Sequence[float], strategy: Strategy) -> int | None:

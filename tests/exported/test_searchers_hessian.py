@@ -43,6 +43,23 @@ def test_lanczos_agrees_with_the_full_matrix(kind, size, make_searcher, tmp_path
     assert largest_eigenvalue(product, size) == pytest.approx(exact, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("spectrum", "most"),
+    [
+        ([0.044, 0.034, 0.02, *torch.linspace(-0.005, 0.005, 333)], 10),
+        ([1, 0.98, -50, *torch.linspace(-0.9, 0.9, 97)], 60),
+        ([-1, -2, -3], 3),
+        ([0, -1, -1, -1], 2),
+        ([0, 0, 0], 1),
+        ([2], 1),
+    ],
+)
+def test_lanczos_stops_as_soon_as_it_has_the_largest_eigenvalue(spectrum, most):
+    diagonal, calls = torch.tensor(spectrum).double(), []
+    found = largest_eigenvalue(lambda v: calls.append(v) or diagonal * v, len(diagonal))
+    assert found == pytest.approx(diagonal.max().item(), rel=1e-3, abs=1e-9) and len(calls) <= most
+
+
 def test_products_are_the_change_of_the_searchs_own_gradient(make_searcher):
     searcher = make_searcher(PCDarts, M=2, cells=1, backbone="stem", jsd_weight=3)
     searcher.net.double()
