@@ -6,6 +6,7 @@
 __all__ = ['Known', 'member_scores', 'score', 'RandomNAS', 'randomnas']
 
 # %% ../../nbs/api/searchers/randomnas.ipynb #34081e10
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -91,7 +92,7 @@ def score(
 ) -> list[float]:
     "The NLL of each ensemble under the shared weights."
     members = member_scores(net, ensembles, batches)
-    joint = members.logsumexp(1).cpu().double() - np.log(members.shape[1])
+    joint = members.logsumexp(1).cpu().double() - math.log(members.shape[1])
     return (-joint.mean(1)).nan_to_num(nan=1e300).tolist()
 
 # %% ../../nbs/api/searchers/randomnas.ipynb #a0b54a82

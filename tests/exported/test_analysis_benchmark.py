@@ -4,24 +4,56 @@ import pytest
 import torch
 
 from nes_nb.analysis import benchmark
+from nes_nb.presets import resolve
+from nes_nb.searchers.drnas import DrNAS
 from nes_nb.searchers.pcdarts import PCDarts
 from nes_nb.seeds import seeded
 from nes_nb.space.fused import pack
+from nes_nb.space.supernet import PlainSupernet
 
 
-def test_the_baseline_step_changes_the_weights_as_ours_does(make_searcher, monkeypatch):
-    theirs, ours = (make_searcher(PCDarts, arch_weight_decay=0, arch_lr=1e-4) for _ in range(2))
+@pytest.mark.parametrize("kind", [PCDarts, DrNAS])
+def test_the_baseline_step_changes_the_weights_as_ours_does(kind, make_searcher, monkeypatch):
+    theirs, ours = (make_searcher(kind, M=2, arch_lr=1e-4, warmup=0) for _ in range(2))
+    built = []
+    monkeypatch.setattr(
+        benchmark, "PlainSupernet", lambda *sizes: built.append(PlainSupernet(*sizes)) or built[0]
+    )
     with seeded(0):
-        plain = benchmark.PlainSupernet(ours.search.layout, 4)
-    monkeypatch.setattr(benchmark, "PlainSupernet", lambda *_: plain)
+        for searcher in (theirs, ours):
+            searcher.begin_epoch(2)  # where DrNAS prunes
+        steps, (plain,) = (benchmark.plain_step(theirs), ours.step), built
     ours.net.load_state_dict(pack(ours.net, plain.state_dict()))
     before = ours.net.classifier.weight.clone()
-    for step in (benchmark.plain_step(theirs), ours.step):
+    for step in steps:
         with seeded(1):
             step(ours.split.images, ours.split.labels)
     after = pack(ours.net, plain.state_dict())
     torch.testing.assert_close(dict(ours.net.state_dict()), after, atol=3e-4, rtol=0)
     assert (after["classifier.weight"] - before).abs().max() > 3e-3
+
+
+SMALL = {"preset": "smoke", "M": 1, "cells": 1, "batch_size": 2, "backbone": "stem"}
+WHERE = (1, 4, 4), 3, torch.device("cpu")
+
+
+def test_a_projection_counts_the_steps_of_the_papers_schedule(monkeypatch):
+    monkeypatch.setattr(benchmark, "_median_seconds", lambda *_: [2.0])
+    settings = resolve("drnas", **SMALL, search_epochs=50, warmup=0.4)
+    row = benchmark.projection(settings, *WHERE, repeats=1, images=40)
+    counts = [(run["stage"], run["frozen"], run["steps"]) for run in row["runs"]]
+    assert counts == [(1, True, 100), (1, False, 150), (2, True, 100), (2, False, 150)]
+    assert row["minutes"] == (500 + 4 * 3) * 2 / 60
+
+
+def test_a_scoring_row_is_refused_if_the_two_sides_disagree(monkeypatch):
+    monkeypatch.setattr(benchmark, "matmul_rate", lambda _: 1.0)
+    given = resolve("randomnas", **SMALL), *WHERE, 1, (2, 4)
+    row = benchmark.scoring(*given)
+    assert 0 < row["gflop"] < row["baseline_gflop"]
+    monkeypatch.setattr(benchmark, "score", lambda *_: [9.0] * 4)
+    with pytest.raises(RuntimeError, match="disagree"):
+        benchmark.scoring(*given)
 
 
 @pytest.mark.parametrize("examples", [30, 31, 32, 10_000])
