@@ -8,6 +8,7 @@ from numpy.random import default_rng
 from scipy import ndimage
 
 from nes_nb.data.corruptions.blur import (
+    _streak,
     defocus_blur,
     gaussian_blur,
     glass_blur,
@@ -27,6 +28,12 @@ def test_a_point_spreads_into_the_kernel():
     rim = np.array([0.106507, 0.786986, 0.106507])  # exp(-2), 1, exp(-2), normalised
     soft = defocus_blur(dot, default_rng(0), 0.4, 0.5)[0, 0, 4:7, 4:7]
     np.testing.assert_allclose(soft, np.outer(rim, rim), atol=1e-6)
+
+
+def test_a_batch_in_parts_equals_its_images_alone():
+    x, degrees = default_rng(0).random((5, 1, 250, 250)), np.arange(5) * 20.0
+    alone = [_streak(x[[n]], degrees[[n]], 2, 1) for n in range(5)]
+    np.testing.assert_array_equal(_streak(x, degrees, 2, 1), np.concatenate(alone))
 
 
 def test_defocus_mirrors_without_repeating_the_edge():

@@ -5,6 +5,7 @@ import colorsys
 import numpy as np
 import pytest
 from numpy.random import default_rng
+from PIL import Image
 from scipy import ndimage
 
 from nes_nb.data.corruptions.digital import (
@@ -59,6 +60,13 @@ def test_elastic_transform_agrees_with_scipys_warps():
 def test_pixelation_by_half_averages_blocks_of_four():
     x = np.array([[0, 40, 100, 100], [80, 120, 200, 200]]).reshape(1, 1, 2, 4) / 255
     assert 255 * pixelate(x, default_rng(0), 0.5).ravel() == pytest.approx([60, 60, 150, 150] * 2)
+
+
+def test_pixelation_of_a_batch_is_pillows_of_each_image():
+    images, box = default_rng(0).integers(256, size=(2, 9, 14, 3), dtype=np.uint8), Image.BOX
+    expected = [Image.fromarray(one).resize((9, 5), box).resize((14, 9), box) for one in images]
+    ours = pixelate(images.transpose(0, 3, 1, 2) / 255, default_rng(0), 0.65)
+    np.testing.assert_allclose(255 * ours.transpose(0, 2, 3, 1), np.stack(expected), atol=1e-3)
 
 
 def test_jpeg_keeps_colours_and_loses_more_detail_at_lower_quality():

@@ -5,7 +5,14 @@ import pytest
 from numpy.random import default_rng
 from scipy import ndimage
 
-from nes_nb.data.corruptions.spatter import _canny, _equalize, _water, spatter
+from nes_nb.data.corruptions.spatter import _canny, _distance, _equalize, _water, spatter
+
+
+def test_distances_are_scipys_up_to_20():
+    edges = default_rng(0).random((3, 50, 13)) < np.array([0.003, 0.1, 0])[:, None, None]
+    expected = [ndimage.distance_transform_edt(~layer).clip(max=20) for layer in edges[:2]]
+    assert expected[0].max() == 20
+    np.testing.assert_allclose(_distance(edges), [*expected, np.full((50, 13), 20)], rtol=1e-7)
 
 
 def test_a_step_is_an_edge_if_it_is_strong_or_joined_to_a_strong_one():

@@ -7,6 +7,7 @@ __all__ = ['gaussian_blur', 'defocus_blur', 'glass_blur', 'motion_blur', 'zoom_b
 
 # %% ../../../nbs/api/data/corruptions/blur.ipynb #244e3d0c
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,13 @@ from .pixels import Pixels, _smooth, _to_bytes, _to_floats
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+# %% ../../../nbs/api/data/corruptions/blur.ipynb #03967f5a
+def _in_parts(function: Callable[..., Pixels], x: Pixels, *rest: Pixels) -> Pixels:
+    "`function` of as many images as stay in the cache, with their rows of the `rest`."
+    step = max(1, 2**17 // math.prod(x.shape[1:]))
+    parts = (slice(start, start + step) for start in range(0, len(x), step))
+    return np.concatenate([function(*(array[rows] for array in (x, *rest))) for rows in parts])
+
 # %% ../../../nbs/api/data/corruptions/blur.ipynb #fe013ac8
 def gaussian_blur(x: Pixels, rng: Generator, sigma: float) -> Pixels:
     "Smooth with a Gaussian."
@@ -28,12 +36,21 @@ def gaussian_blur(x: Pixels, rng: Generator, sigma: float) -> Pixels:
 
 def defocus_blur(x: Pixels, rng: Generator, radius: float, sigma: float) -> Pixels:
     "Average over a disk with a soft rim."
-    from scipy import ndimage
+    from scipy import fft, ndimage
 
     u = np.arange(-int(radius) - 1, int(radius) + 2)
     disk = (u[:, None] ** 2 + u**2 <= radius**2).astype(np.float64)
     kernel = ndimage.gaussian_filter(disk / disk.sum(), sigma, mode="constant", radius=1)
-    return ndimage.correlate(x, kernel[None, None], mode="mirror")
+    rim, (height, width) = len(u) // 2, x.shape[2:]
+    size = [fft.next_fast_len(side + 2 * rim, real=True) for side in (height, width)]
+    response = fft.rfft2(kernel, size)
+
+    def blur(part: Pixels) -> Pixels:
+        padded = np.pad(part, [(0, 0), (0, 0), (rim, rim), (rim, rim)], "reflect")
+        whole: Pixels = fft.irfft2(fft.rfft2(padded.astype(np.float64), size) * response, size)
+        return whole[..., 2 * rim :, 2 * rim :][..., :height, :width].astype(x.dtype)
+
+    return _in_parts(blur, x)
 
 # %% ../../../nbs/api/data/corruptions/blur.ipynb #198400c1
 def _origins(offsets: NDArray[np.int64], reach: int) -> NDArray[np.int64]:
@@ -65,14 +82,17 @@ def _streak(x: Pixels, degrees: Pixels, radius: float, sigma: float) -> Pixels:
     "Smear each image along its own angle."
     last = min(round(2 * radius), math.ceil(6 * sigma))
     weights = np.exp(-(np.arange(last + 1) ** 2) / (2 * sigma**2))
-    padded = np.pad(x, [(0, 0), (0, 0), (last, last), (last, last)], mode="edge")
-    windows = sliding_window_view(padded, x.shape)[0, 0]  # top, left, image, channel, H, W
-    direction = np.stack([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
-    blurred = np.zeros_like(x)
-    for tap, weight in enumerate((weights / weights.sum()).tolist()):
-        top, left = last + np.ceil(tap * direction - 0.5).astype(int)
-        blurred += weight * windows[top, left, np.arange(len(x))]
-    return blurred
+
+    def smear(part: Pixels, angles: Pixels) -> Pixels:
+        padded = np.pad(part, [(0, 0), (0, 0), (last, last), (last, last)], mode="edge")
+        windows = sliding_window_view(padded, part.shape)[0, 0]  # top, left, image, channel, H, W
+        direction, blurred = np.stack([np.sin(angles), np.cos(angles)]), np.zeros_like(part)
+        for tap, weight in enumerate((weights / weights.sum()).tolist()):
+            top, left = last + np.ceil(tap * direction - 0.5).astype(int)
+            blurred += weight * windows[top, left, np.arange(len(part))]
+        return blurred
+
+    return _in_parts(smear, x, np.radians(degrees))
 
 
 def motion_blur(x: Pixels, rng: Generator, radius: float, sigma: float) -> Pixels:

@@ -7,12 +7,13 @@ __all__ = ['brightness', 'saturate', 'contrast', 'elastic_transform', 'pixelate'
 
 # %% ../../../nbs/api/data/corruptions/digital.ipynb #7137e3a7
 import io
-from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.random import Generator
+from numpy.typing import NDArray
 from PIL import Image
 
 from .pixels import Pixels, _like, _smooth, _to_bytes, _to_floats
@@ -71,27 +72,28 @@ def elastic_transform(
     return _sample(_sample(x, affine, about_centre=True), displaced, about_centre=False)
 
 # %% ../../../nbs/api/data/corruptions/digital.ipynb #1d847942
-def _through_pillow(x: Pixels, change: Callable[[Image.Image], Image.Image]) -> Pixels:
-    "Apply `change` to each image."
-    images = _to_bytes(x).transpose(0, 2, 3, 1)
-    pictures = (Image.fromarray(image) for image in (images[..., 0] if x.shape[1] == 1 else images))
-    changed = np.stack([np.asarray(change(picture)) for picture in pictures])
-    return _to_floats(changed.reshape(images.shape).transpose(0, 3, 1, 2))
+def _stretch(images: NDArray[np.uint8], length: int) -> NDArray[np.uint8]:
+    "Resize the last axis to `length` with a box filter, and then exchange the last two."
+    lines = Image.fromarray(images.reshape(-1, images.shape[3]))
+    resized = np.asarray(lines.resize((length, lines.height), Image.Resampling.BOX))
+    return resized.reshape(*images.shape[:3], length).swapaxes(2, 3)
 
-# %% ../../../nbs/api/data/corruptions/digital.ipynb #26674e71
+
 def pixelate(x: Pixels, rng: Generator, fraction: float) -> Pixels:
     "Shrink to `fraction` of each side, and enlarge again."
-    height, width = (max(int(side * fraction), 1) for side in x.shape[2:])
-    box = Image.Resampling.BOX
-    return _through_pillow(x, lambda one: one.resize((width, height), box).resize(one.size, box))
+    sides = x.shape[3], x.shape[2]
+    shrunk = (max(int(side * fraction), 1) for side in sides)
+    return _to_floats(reduce(_stretch, (*shrunk, *sides), _to_bytes(x)))
 
-
+# %% ../../../nbs/api/data/corruptions/digital.ipynb #26674e71
 def jpeg_compression(x: Pixels, rng: Generator, quality: int) -> Pixels:
-    "Encode as JPEG and decode."
+    "Encode each image as JPEG and decode it."
 
-    def recode(picture: Image.Image) -> Image.Image:
+    def recode(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         buffer = io.BytesIO()
-        picture.save(buffer, "JPEG", quality=quality)
-        return Image.open(buffer)
+        Image.fromarray(image).save(buffer, "JPEG", quality=quality)
+        return np.asarray(Image.open(buffer, formats=["JPEG"]))
 
-    return _through_pillow(x, recode)
+    images = np.ascontiguousarray(_to_bytes(x).transpose(0, 2, 3, 1))
+    changed = np.stack([recode(image) for image in (images[..., 0] if x.shape[1] == 1 else images)])
+    return _to_floats(changed.reshape(images.shape).transpose(0, 3, 1, 2))

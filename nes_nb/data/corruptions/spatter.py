@@ -58,6 +58,18 @@ def _equalize(layers: NDArray[np.uint8]) -> Pixels:
     return np.where(top > 0, np.rint(255 * ranks / np.maximum(top, 1)), layers).astype(np.float32)
 
 # %% ../../../nbs/api/data/corruptions/spatter.ipynb #58dc8f9b
+def _distance(edges: NDArray[np.bool_]) -> Pixels:
+    "How far each pixel is from the nearest edge of its layer, or 20 if that is less."
+    squares = np.where(edges, np.int16(0), np.int16(20**2)).transpose(1, 2, 0)
+    for _ in range(2):
+        before, squares = squares.copy(), squares.copy()
+        for step in range(1, 20):
+            np.minimum(squares[step:], before[:-step] + step**2, out=squares[step:])
+            np.minimum(squares[:-step], before[step:] + step**2, out=squares[:-step])
+        squares = squares.swapaxes(0, 1)
+    return np.sqrt(squares.transpose(2, 0, 1), dtype=np.float32, order="C")
+
+# %% ../../../nbs/api/data/corruptions/spatter.ipynb #6fd5b7ae
 def _water(puddles: NDArray[np.uint8]) -> Pixels:
     "The sheen of the drops, scaled so that each layer's brightest point is 1."
     from scipy import ndimage
@@ -65,10 +77,7 @@ def _water(puddles: NDArray[np.uint8]) -> Pixels:
     def box(layers: Pixels) -> Pixels:
         return ndimage.correlate(layers, np.ones((1, 3, 3)), mode="mirror") / 9
 
-    distance = np.full(puddles.shape, 20, np.float32)
-    for index, edges in enumerate(_canny(puddles)):
-        if edges.any():
-            distance[index] = np.minimum(ndimage.distance_transform_edt(~edges), 20)
+    distance = _distance(_canny(puddles))
     emboss = np.array([[[-2.0, -1, 0], [-1, 1, 1], [0, 1, 2]]])
     lit = ndimage.correlate(_equalize(box(distance).astype(np.uint8)), emboss, mode="mirror")
     sheen = puddles * np.rint(box(np.clip(lit, 0, 255)))

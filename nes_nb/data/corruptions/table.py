@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from . import blur, digital, frost, noise, spatter, weather
@@ -176,6 +177,19 @@ def _check_images(images: object) -> None:
         raise ValueError(f"Cannot corrupt a {images.dtype} tensor of shape {shape}. {wanted}")
 
 # %% ../../../nbs/api/data/corruptions/table.ipynb #601236d7
+def _apply(
+    images: Tensor, kind: str, constants: list[Any], rng: Generator, frost_dir: str | Path | None
+) -> Tensor:
+    height, width = images.shape[2:]
+    if kind == "frost":
+        constants = [*constants[:-1], frost._textures(frost_dir, constants[-1], height, width)]
+    corrupted, step = np.empty(images.shape, np.uint8), max(_CHUNK // (height * width), 1)
+    for start in range(0, len(images), step):
+        x = _to_floats(images[start : start + step].cpu().contiguous().numpy())
+        corrupted[start : start + step] = _to_bytes(_TABLE[kind].function(x, rng, *constants))
+    return torch.from_numpy(corrupted).to(images.device)
+
+
 def corrupt(
     images: Tensor,  # uint8, shaped (images, 1 or 3 channels, height, width)
     kind: str,  # one of `VALIDATION_TYPES` or `TEST_TYPES`
@@ -188,13 +202,6 @@ def corrupt(
         raise ValueError(unknown("corruption", kind, sorted(_TABLE)))
     _check_severity(severity, lowest=1)
     _check_images(images)
-    height, width = images.shape[2:]
-    constants = _constants(kind, severity, min(height, width))
-    if kind == "frost":
-        constants[-1] = frost._textures(frost_dir, constants[-1], height, width)
+    constants = _constants(kind, severity, min(images.shape[2:]))
     rng = generator("corrupt", kind, int(severity), int(seed))
-    corrupted, step = np.empty(images.shape, np.uint8), max(_CHUNK // (height * width), 1)
-    for start in range(0, len(images), step):
-        x = _to_floats(images[start : start + step].cpu().contiguous().numpy())
-        corrupted[start : start + step] = _to_bytes(_TABLE[kind].function(x, rng, *constants))
-    return torch.from_numpy(corrupted).to(images.device)
+    return _apply(images, kind, constants, rng, frost_dir)
