@@ -37,7 +37,11 @@ test-kills: $(READY)
 lab: $(READY)
 	$(BIN)/jupyter lab nbs/05_search.ipynb
 
-bench: $(READY)
+.venv/.bench: $(READY)
+	$(BIN)/python -m pip install -e ".[bench]"
+	touch $@
+
+bench: .venv/.bench
 	$(BIN)/papermill --cwd nbs nbs/14_speed.ipynb out.ipynb $(ARGS)
 	$(BIN)/jupyter nbconvert out.ipynb --to notebook --output-dir nbs --output 14_speed \
 		--TagRemovePreprocessor.enabled=True --TagRemovePreprocessor.remove_cell_tags injected-parameters

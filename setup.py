@@ -15,6 +15,7 @@ extras = {
 extras["notebooks"] = meta["notebook_requirements"].split()
 extras["all"] = [requirement for extra in extras.values() for requirement in extra]
 extras["dev"] = extras["all"] + meta["dev_requirements"].split()
+extras["bench"] = meta["bench_requirements"].split()
 
 setup(
     name=meta["lib_name"],
