@@ -64,6 +64,25 @@ def test_a_method_saves_m_members_that_give_its_metrics_and_repeats(method, spac
     assert wrong.mean() == pytest.approx(run.metrics["test"]["error"])
 
 
+@pytest.mark.parametrize("method", nes.METHODS)
+def test_a_method_respects_the_limit_on_parameters(method, tiny):
+    given = {"backbone": "stem", "cells": 1, "pool_size": 3, "population": 2, "joint_epochs": 1}
+    given |= {"epochs": 1, "search_epochs": 2, "batch_size": 64, "evolve_severity": 0, **SMOKE}
+    if method == "deepens-fixed":
+        given["architecture"] = SPACES["heads"].sample(np.random.default_rng(0))
+    run = nes.search(tiny, method, 2, channels=16, max_parameters=5000, **given)
+    assert 3500 < sum(parameter.numel() for parameter in run.model.parameters()) <= 5000
+    assert nll_of(run.model, tiny.test) == pytest.approx(run.metrics["test"]["nll"], abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["pcdarts", "drnas", "randomnas", "headwise"])
+def test_whole_networks_are_searched_with_only_the_stem_shared(method, tiny):
+    run = nes.search(tiny, method, 2, backbone="stem", search_epochs=2, epochs=1, **SMOKE)
+    (network,) = run.model.networks
+    assert [weight.shape for weight in network.backbone.parameters()] == [(16, 1, 3, 3)]
+    assert len(set(run.architectures)) == len(network.heads) == 2
+
+
 @pytest.mark.parametrize("M", [1, 3, 5, 10])
 @pytest.mark.parametrize("method", ["pcdarts", "drnas", "randomnas"])
 def test_each_searcher_works_for_each_ensemble_size(method, M, tiny):
@@ -183,6 +202,12 @@ def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
         ({"train_size": 65}, "64 training images"),
         ({"shift": True, "frost_dir": "nowhere"}, "nowhere"),
         ({"method": "nes-rs", "space": "nb201", "drop_path": 0.1}, "no drop_path"),
+        ({"max_parameters": 20_000}, "one backbone can need"),
+        ({"method": "nes-rs", "max_parameters": 50_000}, "3 backbones can need"),
+        ({"method": "nes-joint", "max_parameters": 65_000}, "3 backbones can need"),
+        ({"method": "head-pool", "M": 5, "pool_size": 4}, "M=5 members from a pool of 4"),
+        ({"method": "nes-bo", "asynchronous": True}, "works in rounds"),
+        ({"method": "headwise", "early_stop": True}, "no architecture weights"),
         ({"executor": "cloud"}, "executor is 'cloud'"),
     ],
 )

@@ -139,11 +139,16 @@ def _table(result: dict[str, Any]) -> "pd.DataFrame":
     return pd.DataFrame(list(rows.values()), list(rows), columns)
 
 
+_EVOLUTION = ("population", "parents", "brood", "evolve_severity")
 _OWN = {
     "drnas": ("final_divisor", "keep_ops", "dirichlet_kl"),
     "randomnas": ("samples", "score_batches", "finalists", "score_norm"),
-    "nes-re": ("population", "parents", "brood", "asynchronous", "evolve_severity"),
+    "headwise": ("samples", "score_batches", "score_norm"),
+    "nes-re": (*_EVOLUTION, "asynchronous"),
+    "nes-bo": ("population", "brood"),
+    "nes-joint": _EVOLUTION,
     "hyperdeepens": ("stratify",),
+    "head-pool": ("base_heads", "head_search", "head_epochs", "joint_epochs", "warm_lr_factor"),
 }
 
 
@@ -162,9 +167,9 @@ def _describe(run: Run) -> str:
         unused += ["early_stop", *(name for name in names if name.startswith("stop_"))]
     if "pick_nll" not in run.trace:
         unused += ["selection", "diversity_weight"]
-    unused += [
-        name for method, own in _OWN.items() if method != run.result["method"] for name in own
-    ]
+    own = _OWN.get(run.result["method"], ())
+    own += _OWN["nes-re"] * (run.settings.get("head_search") == "evolved")
+    unused += [name for theirs in _OWN.values() for name in theirs if name not in own]
     order = dict.fromkeys(["method", "M", "preset", "seed", *run.settings])
     shown = [k for k in order if k not in unused and run.settings[k] not in (None, "")]
     return textwrap.fill(

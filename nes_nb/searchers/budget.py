@@ -26,6 +26,7 @@ from ..ensemble.model import predict_logits
 from ..files import DamagedFile, read_json, report_damage, write_json
 from .context import Proposer
 from .drnas import DrNAS, check_stages
+from .joint import ladders
 from .methods import method_named
 from .oneshot import plan_search
 from .pcdarts import PCDarts
@@ -38,6 +39,23 @@ from ..training.store import Store
 from ..training.workers import Workers
 
 # %% ../../nbs/api/searchers/budget.ipynb #22e81c0e
+def _frozen(s: Settings) -> bool:
+    return bool(s.pretrained and s.pretrained.frozen)
+
+
+def _breeds(s: Settings) -> bool:
+    "Whether the method fills its pool in rounds."
+    evolved = s.method == "head-pool" and s.head_search == "evolved"
+    return evolved or s.method in ("nes-re", "nes-bo", "nes-joint")
+
+
+def _epochs(s: Settings) -> tuple[int, int]:
+    "Those of the two kinds of network. A head on stored features is charged as a whole network."
+    if s.method != "head-pool":
+        return s.epochs, s.epochs
+    return s.head_epochs or s.epochs, s.joint_epochs + s.epochs * (not _frozen(s))
+
+
 def networks(s: Settings) -> tuple[int, int]:
     "How many networks with one head, and how many with `M` heads, the method trains."
     method = method_named(s.method)
@@ -48,6 +66,7 @@ def networks(s: Settings) -> tuple[int, int]:
         "mhe-rs": (0, s.pool_size),
         "mhe-uniform-rs": (s.pool_size, 1),
         "mhe-fs": (s.pool_size, 1),
+        "head-pool": (s.pool_size + (s.base_heads or s.M) * (not _frozen(s)), 1),
         "deepens-sample": (s.M, 0),
         "deepens-fixed": (s.M, 0),
         "deepens-rs": (s.pool_size + s.M, 0),
@@ -90,7 +109,9 @@ def _step(learner: Learner[Any], epoch: int = 0) -> float:
 # %% ../../nbs/api/searchers/budget.ipynb #69ed5a01
 def _network(proposer: Proposer, heads: int) -> tuple[float, float]:
     s, rates = proposer.settings, []
-    candidates = [proposer.draw(index, heads) for index in range(max(1, 4 // heads))]
+    largest = {name: ladders(s)[name][-1] for name in ("channels", "cells")}
+    with proposer.changed(None, **largest if s.method == "nes-joint" else {}):
+        candidates = [proposer.draw(index, heads) for index in range(max(1, 4 // heads))]
     if given := [*filter(None, s.architecture.split(";"))]:
         designs = [(given * heads)[:heads]] if heads > 1 else [[text] for text in given[:4]]
         candidates = [proposer.candidate(design) for design in designs]
@@ -103,7 +124,7 @@ def _network(proposer: Proposer, heads: int) -> tuple[float, float]:
 
 
 def _supernet(s: Settings, store: Store) -> float:
-    kind = {"pcdarts": PCDarts, "randomnas": RandomNAS}.get(s.method, DrNAS)
+    kind = {"pcdarts": PCDarts, "randomnas": RandomNAS, "headwise": RandomNAS}.get(s.method, DrNAS)
     if kind is DrNAS:
         check_stages(s)
     short = s.model_copy(update={"search_epochs": 2, "warmup": 0, "early_stop": False})
@@ -146,7 +167,7 @@ def _tables(s: Settings, data: Data) -> list[tuple[Split, bool]]:
 
 
 def _shifted_vals(s: Settings) -> int:
-    return len({s.select_severity, s.evolve_severity * (s.method == "nes-re")} - {0})
+    return len({s.select_severity, s.evolve_severity * (_breeds(s) and s.method != "nes-bo")} - {0})
 
 # %% ../../nbs/api/searchers/budget.ipynb #8bd2c355
 @dataclass(frozen=True)
@@ -162,9 +183,11 @@ class Load:
 def _searching(s: Settings, train: int, pace: float) -> float:
     half, batch = min(s.search_size or train, train) / 2, s.search_batch_size or s.batch_size
     each_epoch = min(4 * batch, half) / 3 + (30 * batch / s.hessian_every if s.hessian_every else 0)
-    if s.method != "randomnas":
+    if s.method not in ("randomnas", "headwise"):
         return pace * s.search_epochs * (half * (1 - s.warmup / 2) + each_epoch)
-    scored = s.samples * min(s.score_batches * batch, half) + s.finalists * half
+    scored = s.samples * min(s.score_batches * batch, half) + s.finalists * half * (
+        s.method == "randomnas"
+    )
     return pace * (s.search_epochs * (half + each_epoch) + scored / 3)
 
 
@@ -175,10 +198,11 @@ def estimate(s: Settings, load: Load) -> float:
     corrupted = _shifted_vals(s) * len(data.val) + 5 * s.shift * len(data.test)
     val = len(data.val) * (1 + _shifted_vals(s))
     test = len(data.test) * (1 + 5 * s.shift) + load.outside
-    parallel = min(load.parallel, s.brood) if s.method == "nes-re" else load.parallel
+    parallel = min(load.parallel, s.brood) if _breeds(s) else load.parallel
     total = 5 + 15.0 * (min(parallel, singles + multis) > 1)  # the report, and starting workers
-    for count, (step, predict) in [(singles, pace.single), (multis, pace.multi)]:
-        total += math.ceil(count / parallel) * (s.epochs * (train * step + 0.05) + val * predict)
+    kinds = zip((singles, multis), _epochs(s), (pace.single, pace.multi), strict=True)
+    for count, epochs, (step, predict) in kinds:
+        total += math.ceil(count / parallel) * (epochs * (train * step + 0.05) + val * predict)
     total += test * (pace.multi[1] if multis else s.M * pace.single[1])
     total += corrupted * pace.corruption
     if method_named(s.method).kind == "one-shot":
@@ -211,7 +235,7 @@ def scaled(s: Settings, data: Data, factor: float, free: Collection[str]) -> dic
         return max(round(value * by), min(value, floor))
 
     longer, fewer = (
-        min(factor, 2 if s.pretrained and s.pretrained.frozen else 4),
+        min(factor, 2 if _frozen(s) else 4),
         min(1, 2 * factor),
     )
     least = max(2 * len(data.classes), 4 * s.batch_size)
@@ -220,11 +244,11 @@ def scaled(s: Settings, data: Data, factor: float, free: Collection[str]) -> dic
         sizes["search_size"] = max(4, size(min(s.search_size or images, images), fewer, least))
         if not s.early_stop:  # its rule is set for a number of epochs
             sizes["search_epochs"] = size(s.search_epochs, longer, 2)
-    if s.method == "randomnas":
+    if s.method in ("randomnas", "headwise"):
         sizes["samples"] = size(s.samples, factor, s.finalists)
     if networks(s) != networks(s.model_copy(update={"pool_size": 0})):
         floor = s.M + 1 if method.selects else 2
-        if s.method == "nes-re":
+        if _breeds(s):
             both = {"population", "pool_size"} <= {*free}
             sizes["population"] = size(s.population, factor, 2) if both else s.population
             floor = max(floor, sizes["population"] + 1)

@@ -38,6 +38,13 @@ _LOOKS = {
     "deepens-amoebanet": ("DeepEns (AmoebaNet)", "#5B7C8D", "X"),
     "deepens-gdas": ("DeepEns (GDAS)", "#8C6D31", "<"),
     "deepens-best": ("DeepEns (best arch.)", "#44AA99", ">"),
+    "head-pool": ("Head pool", "#117733", "P"),
+    "headwise": ("Headwise", "#44AA99", "X"),
+    "nes-bo": ("NES-BO", "#882255", "^"),
+    "nes-joint": ("NES-Joint", "#8C6D31", "D"),
+    "drnas-stem": ("DrNAS, stem shared", "#332288", "<"),
+    "sample-stem": ("Sample, stem shared", "#5B7C8D", ">"),
+    "equal-time": ("MHE-Sample, equal time", "#000000", "v"),
     "wrn-block": ("WideResNet block", "#654321", "*"),
 }
 

@@ -99,6 +99,15 @@ def _step_seconds(store: Store, job: Job, steps: int = 3) -> float:
     return (times[-1] - times[1]) / steps  # the first two steps set up kernels
 
 
+def _alone(job: Job) -> Job:
+    "A job with steps no quicker than those of `job`, that builds on no other."
+    if not isinstance(job, Candidate):
+        return job
+    backbone = (job.base or job).network.pretrained
+    network = job.network.model_copy(update={"pretrained": backbone})
+    return job.model_copy(update={"network": network, "base": None, "starts": ()})
+
+
 def _kind(job: Job) -> object:
     if isinstance(job, Candidate):
         return job.network.space, len(job.network.architectures), job.network.backbone
@@ -111,6 +120,6 @@ def estimate(jobs: Iterable[tuple[Store, Job]]) -> float:
     seconds = 0.0
     for store, job in jobs:
         if (kind := (job.data, _kind(job))) not in pace:
-            pace[kind] = _step_seconds(store, job)
+            pace[kind] = _step_seconds(store, _alone(job))
         seconds += pace[kind] * job.steps(store.data)
     return seconds

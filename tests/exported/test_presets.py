@@ -2,7 +2,7 @@
 
 import pytest
 
-from nes_nb.presets import resolve
+from nes_nb.presets import PRESETS, resolve
 
 
 def test_paper_has_the_settings_of_appendix_a():
@@ -28,6 +28,11 @@ def test_the_darts_space_follows_the_dataset(dataset, sizes):
     s = resolve("nes-re", "paper", "darts", kind="pool", dataset=dataset)
     assert (s.cells, s.channels, s.epochs, s.pool_size) == sizes
     assert (s.population, s.parents) == (50, 10)
+
+
+def test_only_strong_leaves_the_papers_recipe():
+    newer = {name: resolve(preset=name) for name in PRESETS}
+    assert [name for name, s in newer.items() if s.optimizer != "sgd" or s.average] == ["strong"]
 
 
 def test_unset_values_take_the_presets_and_set_ones_win():

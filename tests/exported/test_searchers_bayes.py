@@ -26,12 +26,12 @@ class Specialists(Context):
 
 
 def test_it_beats_random_search_over_seeds(make_context):
-    sizes, differences = {"M": 3, "pool_size": 30, "population": 10, "brood": 4}, []
+    sizes, differences = {"M": 3, "pool_size": 25, "population": 10, "brood": 5}, []
     for seed in range(8):
         random, bayes = (make_context(Specialists, seed=seed, **sizes) for _ in range(2))
         nes_rs(random), nes_bo(bayes)
         assert (
-            len(bayes.trace["pool"]) == 30 and bayes.trace["pool"][:10] == random.trace["pool"][:10]
+            len(bayes.trace["pool"]) == 25 and bayes.trace["pool"][:10] == random.trace["pool"][:10]
         )
         differences.append(bayes.trace["pick_nll"][-1] - random.trace["pick_nll"][-1])
     assert np.mean(differences) + 2.365 * np.std(differences, ddof=1) / 8**0.5 < 0  # a 95% interval

@@ -20,7 +20,9 @@ def test_an_estimate_worked_by_hand(tiny):
     assert estimate(s, load) == pytest.approx(5 + 15 + 3 * single + multi + 50 * 1e-3)
 
 
-@pytest.mark.parametrize("method", ["drnas", "randomnas", "nes-re", "deepens-sample"])
+@pytest.mark.parametrize(
+    "method", ["drnas", "randomnas", "headwise", "nes-re", "nes-bo", "head-pool", "deepens-sample"]
+)
 def test_more_time_never_gives_less_and_set_sizes_stay(method):
     load, before = Load(Store("unused", load_data()), PACE), {}
     for limit in (60, 200, 450, 10**5):

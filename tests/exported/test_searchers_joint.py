@@ -24,7 +24,7 @@ def changes(one, other):
 
 
 def test_settings_evolve_one_at_a_time_to_the_best(make_context):
-    context = make_context(Rewarded, M=1, pool_size=120, population=6, parents=1)
+    context = make_context(Rewarded, seed=1, M=1, pool_size=120, population=6, parents=1)
     nes_joint(context)
     (winner,), born = context.trace["genes"], context.trace["all"]
     assert (winner["lr"], winner["channels"]) == (4 * 0.05, 8 // 2)

@@ -12,7 +12,7 @@ from nes_nb.study.charts import _LOOKS, curves, embed, look
 
 def test_each_method_has_a_colour_of_its_own():
     assert len({look(method)["color"] for method in _LOOKS}) == len(_LOOKS)
-    assert {*METHODS[:14]} - {*_LOOKS} == {"deepens-fixed", "deepens-es"}  # named by architecture
+    assert {*METHODS[:18]} - {*_LOOKS} == {"deepens-fixed", "deepens-es"}  # named by architecture
 
 
 def test_a_curve_shows_the_mean_and_its_interval():
