@@ -5,6 +5,7 @@ import torch
 
 from nes_nb.seeds import seeded
 from nes_nb.space.fused import FusedSupernet, pack, unpack
+from nes_nb.space.ops import OPS
 from nes_nb.space.supernet import Layout, PlainSupernet
 
 
@@ -40,6 +41,16 @@ def test_fused_and_plain_give_the_same_outputs_and_gradients(
         gradients = {name: parameter.grad for name, parameter in net.named_parameters()}
         results.append([logits, raw.grad, unpack(net, gradients) if net is fused else gradients])
     torch.testing.assert_close(*results)
+
+
+def test_a_cell_alone_is_the_plain_cells_side_by_side():
+    layout = Layout(heads=2, shape=(1, 5, 5), classes=3, backbone="stem", channels=4, cells=1)
+    plain, fused, x = PlainSupernet(layout, 2), FusedSupernet(layout, 2), torch.randn(3, 16, 5, 5)
+    fused.load_state_dict(pack(fused, plain.state_dict()))
+    scales = [dict.fromkeys(OPS, torch.ones(2 * edges, 2)) for edges in (4, 4, 3, 2, 1)]
+    apart = [head.cells[0](x, x, lambda _, edge, x: edge(x, torch.ones(7))) for head in plain.heads]
+    together = fused.cells[0](x, x, scales, None)
+    torch.testing.assert_close(together, torch.cat(apart, 1), atol=1e-3, rtol=1e-3)
 
 
 def test_the_fused_supernet_runs_in_mixed_precision():
