@@ -132,8 +132,12 @@ def test_selecting_from_a_store_saves_a_model(tiny):
 
 
 def test_the_benchmark_runs():
-    shown("14_speed", smoke=True, repeats=1)
+    """All rows but three, which spend their time in other libraries however small they are."""
+    paired = "search_small search_paper drnas_stage2 train randomnas_scoring hessian selection"
+    names = [*paired.split(), "heads", "selection_large", "overhead", "workers", "driver"]
+    shown("14_speed", smoke=True, repeats=1, only=",".join(names))
     rows = json.loads(Path("results/speed.json").read_text())["rows"]
-    fast = ["search_small", "search_paper", "hessian", "selection", "selection_large"]
-    assert list(rows) == [*fast, "workers", "driver"]
+    assert list(rows) == names and all(rows[name]["ratio"] > 0 for name in paired.split())
+    parts = rows["overhead"]["parts"]
+    assert min(parts[name] for name in ("steps", "optimisers", "predictions", "start", "rest")) > 0
     assert rows["hessian"]["relative_error"] < 0.01

@@ -7,6 +7,7 @@ __all__ = ['import_cost', 'job_overhead']
 
 # %% ../../nbs/api/analysis/overhead.ipynb #c143fb36
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -26,7 +27,8 @@ from ..training.loop import Learner
 # %% ../../nbs/api/analysis/overhead.ipynb #32bbd969
 def _python(code: str) -> Any:
     "The JSON on the last line that `code` prints in a new process."
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=env)
     if done.returncode:
         raise RuntimeError(f"The timed process failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -38,7 +40,7 @@ def import_cost(repeats: int) -> dict[str, float]:
         "from time import perf_counter as now\n"
         "a = now(); import torch; b = now(); import nes_nb; print([b - a, now() - b])"
     )
-    first, second = zip(*(_python(code) for _ in range(repeats)), strict=True)
+    first, second = zip(*[_python(code) for _ in range(1 + repeats)][1:], strict=True)
     return {"torch_s": statistics.median(first), "added_s": statistics.median(second)}
 
 # %% ../../nbs/api/analysis/overhead.ipynb #f99f81e9
