@@ -20,7 +20,7 @@ Norm = Callable[[int], nn.Module]
 
 # %% ../../nbs/api/space/ops.ipynb #c740c377
 def _tuned(x: Tensor) -> bool:
-    eager = not torch.compiler.is_compiling()
+    eager = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
     return eager and torch.is_grad_enabled() and x.is_cpu and x.stride(1) == 1
 
 # %% ../../nbs/api/space/ops.ipynb #faa667d7
