@@ -58,7 +58,7 @@ def largest_eigenvalue(product: Product, size: int) -> float:
         products = np.vstack([products, fresh])
         values, vectors = np.linalg.eigh(basis @ products.T)
         residual = np.linalg.norm(vectors[:, -1] @ (products - values[-1] * basis))
-        if residual <= max(5e-3 * abs(values[-1]), 1e-6 * -values[0]) or len(basis) == size:
+        if residual <= max(2e-3 * abs(values[-1]), 1e-6 * -values[0]) or len(basis) == size:
             return float(values[-1])
 
 # %% ../../nbs/api/searchers/hessian.ipynb #c3120a22

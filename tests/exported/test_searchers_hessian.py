@@ -46,7 +46,7 @@ def test_lanczos_agrees_with_the_full_matrix(kind, size, make_searcher, tmp_path
 @pytest.mark.parametrize(
     ("spectrum", "most"),
     [
-        ([0.044, 0.034, 0.02, *torch.linspace(-0.005, 0.005, 333)], 10),
+        ([0.044, 0.034, 0.02, *torch.linspace(-0.005, 0.005, 333)], 11),
         ([1, 0.98, -50, *torch.linspace(-0.9, 0.9, 97)], 60),
         ([-1, -2, -3], 3),
         ([0, -1, -1, -1], 2),
