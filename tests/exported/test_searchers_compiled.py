@@ -9,6 +9,7 @@ from nes_nb.searchers.oneshot import run_search
 from nes_nb.searchers.pcdarts import PCDarts
 
 TINY = {"M": 2, "cells": 1, "backbone": "stem", "search_epochs": 2, "warmup": 0}
+TINY |= {"batch_size": 4, "search_size": 8}
 
 
 def test_only_long_searches_on_a_gpu_are_compiled_unless_the_user_decides(monkeypatch):
@@ -34,6 +35,8 @@ def test_each_pass_is_one_graph_that_is_traced_once(make_searcher, monkeypatch):
     compiled.passes.compile()
     for searcher in (eager, compiled):
         torch.manual_seed(0)
+        alpha = searcher.arch["alpha"].detach()  # tracing is slow, so most edges keep a skip
+        alpha[..., 2], alpha[0, 0, 6], alpha[1, 1, 0], alpha[:, 13, 3] = 1, 2, 2, 2
         searcher.begin_epoch(1)  # prunes
         for _ in range(2):
             searcher.step(searcher.split.images, searcher.split.labels)
