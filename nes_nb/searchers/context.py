@@ -155,13 +155,14 @@ class Context(Proposer):
 
 def _feature_seconds(context: Context) -> float:
     "What it cost to compute the features of backbones that the run itself trained."
-    data, paths = context.data, {}
-    for job in context.jobs:
-        if isinstance(job, Candidate) and job.base and (backbone := job.network.pretrained):
-            cache, flips = context.store.cache(backbone), job.recipe.augment == "flip"
-            for table in [(data.train, False), (data.val, False), (data.train, flips)]:
-                paths |= {cache.path(*table): (cache, table)} if backbone.frozen else {}
-    return sum(filled(cache, *table)[1] for cache, table in paths.values())
+    data, seconds = context.data, 0.0
+    heads = [job for job in context.jobs if isinstance(job, Candidate) and job.base]
+    flips = {job.network.pretrained: job.recipe.augment == "flip" for job in heads}
+    for backbone, flip in flips.items():
+        if backbone and backbone.frozen:
+            tables = [(data.train, False), (data.val, False), *[(data.train, True)] * flip]
+            seconds += sum(filled(context.store.cache(backbone), *table)[1] for table in tables)
+    return seconds
 
 
 Policy = Callable[[Context], Choice]

@@ -17,7 +17,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     "A stack of matrices, with their singular values moved to about one."
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x: Tensor = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
