@@ -76,9 +76,9 @@ class Strategy(Frozen):
     stop_factor: Annotated[Positive, Field(gt=1)] = 1.3  # the rise that stops the search
     stop_after: Whole = 10  # earliest epoch, counted from 0, whose cells may be returned
     samples: Count = 1000  # RandomNAS: ensembles scored; headwise: cells for each head
-    score_batches: Count = 10  # RandomNAS: batches that each is scored on
+    score_batches: Count = 10  # RandomNAS, headwise: batches that each is scored on
     finalists: Count = 10  # RandomNAS: the best, scored again on all held-out images
-    score_norm: Literal["batch", "running"] = "batch"  # RandomNAS: which statistics normalise
+    score_norm: Literal["batch", "running"] = "batch"  # RandomNAS, headwise: whose statistics
 
 # %% ../nbs/api/settings.ipynb #a196a9be
 class Pretrained(Frozen):
@@ -150,11 +150,11 @@ class Settings(Recipe, Strategy):
     selection: Literal["forward", "forward-replace", "top-m", "diverse", "stacked"] = "forward"
     diversity_weight: Amount = 1  # for selection="diverse"
     select_severity: Severity = 0  # of the validation data that members are selected on
-    population: Count = 50  # nes-re, nes-joint; nes-bo: the random networks that it starts from
-    parents: Count = 10  # nes-re: candidates that a parent is drawn from
+    population: Count = 50  # evolution: the newest networks; nes-bo: its first, random ones
+    parents: Count = 10  # evolution: candidates that a parent is drawn from
     brood: Count = 1  # networks proposed, and trained side by side, in one round
     asynchronous: bool = False  # nes-re: breed whenever a worker is free; not repeatable
-    evolve_severity: Severity = 5  # nes-re: half of the parents are chosen under this shift
+    evolve_severity: Severity = 5  # evolution: half of the parents are chosen under this shift
     stratify: bool = False  # hyperdeepens: train the chosen settings with M seeds each
     base_heads: Count | None = None  # head-pool: heads that its backbone learns with; None for M
     head_search: Literal["random", "evolved"] = "random"  # head-pool: how its pool is filled
