@@ -1385,6 +1385,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'nes_nb.space.ops.FactorizedReduce': ('api/space/ops.html#factorizedreduce', 'nes_nb/space/ops.py'),
                                   'nes_nb.space.ops.FactorizedReduce.__init__': ( 'api/space/ops.html#factorizedreduce.__init__',
                                                                                   'nes_nb/space/ops.py'),
+                                  'nes_nb.space.ops.FactorizedReduce._merge': ( 'api/space/ops.html#factorizedreduce._merge',
+                                                                                'nes_nb/space/ops.py'),
                                   'nes_nb.space.ops.FactorizedReduce.forward': ( 'api/space/ops.html#factorizedreduce.forward',
                                                                                  'nes_nb/space/ops.py'),
                                   'nes_nb.space.ops.FactorizedReduce.join': ( 'api/space/ops.html#factorizedreduce.join',

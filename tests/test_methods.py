@@ -75,6 +75,13 @@ def test_a_method_respects_the_limit_on_parameters(method, tiny):
     assert nll_of(run.model, tiny.test) == pytest.approx(run.metrics["test"]["nll"], abs=1e-4)
 
 
+def test_given_architectures_need_only_fit_the_limit_themselves(tiny):
+    given = {"backbone": "stem", "cells": 1, "channels": 2, "epochs": 1, **SMOKE}
+    free = nes.train(tiny, ["max3@0+avg3@1"] * 2, **given)
+    size = free.result["parameters"]
+    assert nes.train(tiny, free.architectures, max_parameters=size, **given).metrics == free.metrics
+
+
 @pytest.mark.parametrize("method", ["pcdarts", "drnas", "randomnas", "headwise"])
 def test_whole_networks_are_searched_with_only_the_stem_shared(method, tiny):
     run = nes.search(tiny, method, 2, backbone="stem", search_epochs=2, epochs=1, **SMOKE)

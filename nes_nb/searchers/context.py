@@ -58,7 +58,9 @@ class Proposer:
 
     def check_sizes(self, **sizes: int) -> None:
         "Refuse sizes that make no network, or none within the limit, before any long search."
-        self.candidate([HEAVIEST.get(self.space.name) or self.space.sample(generator(0))], **sizes)
+        heaviest = HEAVIEST.get(self.space.name) or self.space.sample(generator(0))
+        for architecture in (self.settings.architecture or heaviest).split(";"):
+            self.candidate([architecture], **sizes)
 
     def candidate(self, architectures: Sequence[str], *name: str | int, **recipe: Any) -> Candidate:
         "A network with these heads, a seed called `name`, and any changes to recipe or size."

@@ -21,8 +21,9 @@ from ..training.store import Candidate
 # %% ../../nbs/api/searchers/joint.ipynb #66ffbd64
 def ladders(s: Settings) -> dict[str, list[Any]]:
     "The values that each setting may take, in rising order."
+    least = min(3, s.cells) if s.space == "darts" else 1  # with two, no cell is a normal one
     steps: dict[str, list[Any]] = {
-        "cells": [max(1, round(s.cells * 2 / 3)), s.cells, math.ceil(s.cells * 3 / 2)],
+        "cells": [max(least, round(s.cells * 2 / 3)), s.cells, math.ceil(s.cells * 3 / 2)],
         "channels": [max(2, round(s.channels * by)) for by in (0.5, 0.75, 1, 1.5, 2)],
         "lr": [s.lr * by for by in (0.25, 0.5, 1, 2, 4)],
         "weight_decay": [(s.weight_decay or 3e-4) * by for by in (1 / 16, 0.25, 1, 4, 16)],

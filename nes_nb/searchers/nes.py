@@ -50,7 +50,8 @@ def _check(context: Context) -> None:
     enough(s, s.pool_size)
     if s.pool_size <= s.population:
         message = f"pool_size={s.pool_size} leaves no room to evolve a population={s.population}"
-        warnings.warn(f"{message}, so this run is the same as nes-rs.", stacklevel=3)
+        outcome = "this run is the same as nes-rs" if s.method == "nes-re" else "nothing is bred"
+        warnings.warn(f"{message}, so {outcome}.", stacklevel=3)
     context.foresee(s.select_severity)
 
 

@@ -90,7 +90,7 @@ class Depthwise(nn.Conv2d):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        if not _tuned(input):
+        if not (self.training and _tuned(input)):
             return super().forward(input)
         kernel, stride, dilation = self.kernel_size[0], self.stride[0], self.dilation[0]
         if stride == dilation == 2:
@@ -132,11 +132,14 @@ class FactorizedReduce(nn.Module):
         self.norm = norm(lanes * outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.join(*grids(F.relu(x)))
+        x = F.relu(x)
+        return self._merge([self.even(x), self.odd(F.pad(x, (-1, 1, -1, 1)))])
 
     def join(self, even: Tensor, odd: Tensor) -> Tensor:
         "The output, given the `grids` of the activated input."
-        halves = [self.even.mix(even), self.odd.mix(odd)]
+        return self._merge([self.even.mix(even), self.odd.mix(odd)])
+
+    def _merge(self, halves: list[Tensor]) -> Tensor:
         if self.lanes == 1:
             joined = torch.cat(halves, 1)
         else:  # keep each lane's two halves together

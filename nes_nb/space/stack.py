@@ -33,7 +33,7 @@ class _State:
 
     def through(self, op: nn.Module) -> Tensor:
         "The same as `op(self.value)`."
-        if not isinstance(op, nn.Sequential | FactorizedReduce):
+        if not (op.training and isinstance(op, nn.Sequential | FactorizedReduce)):
             return cast(Tensor, op(self.value))
         x = self.active = F.relu(self.value) if self.active is None else self.active
         if isinstance(op, FactorizedReduce):
@@ -111,7 +111,8 @@ class CellStack(nn.Module):
         older = _state(x)
         newer = older if self.halve is None else _State(self.halve(older.value))
         for cell in self.cells:
-            older, newer = newer, _State(cell(older, newer))
+            inputs = (older, newer) if self.training else (older.value, newer.value)
+            older, newer = newer, _State(cell(*inputs))
         logits: Tensor = self.classifier(newer.value.mean((2, 3)))
         return logits
 
@@ -119,4 +120,6 @@ class CellStack(nn.Module):
 def run_heads(heads: Iterable[nn.Module], features: Tensor) -> Tensor:
     "The logits (heads, examples, classes) of heads that read the same features."
     shared = _State(features)
-    return torch.stack([h(shared if isinstance(h, CellStack) else features) for h in heads])
+    return torch.stack(
+        [h(shared if h.training and isinstance(h, CellStack) else features) for h in heads]
+    )

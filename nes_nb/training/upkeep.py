@@ -45,7 +45,7 @@ def _held(path: Path) -> bool:
 def _bytes(paths: Iterable[Path]) -> int:
     total = 0
     for path in paths:
-        with suppress(FileNotFoundError):  # a temporary file that has just been renamed
+        with suppress(FileNotFoundError, NotADirectoryError):  # just renamed, or under a file
             total += path.lstat().st_size * path.is_file()
     return total
 

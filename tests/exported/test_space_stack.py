@@ -35,6 +35,20 @@ def test_heads_that_share_features_learn_as_they_do_alone():
     torch.testing.assert_close(*([y, *torch.autograd.grad(y.square().sum(), x)] for y in both))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_in_evaluation_mode_hooks_tracing_and_function_transforms_work(tmp_path):
+    plan = [(Cell.parse("skip@0+dil3@1 | sep5@2+max3@0"), 4, first) for first in (True, False)]
+    head, seen = CellStack(plan, 3, 5).eval(), {}
+    x = torch.randn(2, 3, 7, 7).to(memory_format=torch.channels_last)
+    torch.jit.trace(head, x).save(tmp_path / "head.pt")
+    assert torch.func.grad(lambda x: head(x).sum())(x).any()
+    layers = [layer for layer in head.modules() if not isinstance(layer, torch.nn.ModuleList)]
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, inputs, _: seen.update({layer: inputs}))
+    run_heads([head], x)
+    assert all(isinstance(value, torch.Tensor) for layer in layers for value in seen[layer])
+
+
 @pytest.mark.parametrize("kind", ["drop_path", "channel_dropout"])
 def test_dropout_spares_identities_and_keeps_the_mean(kind):
     torch.manual_seed(0)

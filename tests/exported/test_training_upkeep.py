@@ -18,6 +18,7 @@ def test_the_table_tells_every_state_and_adds_up_to_the_size_on_disk(make_contex
     for folder in (running, queued, stopped, lost):
         folder.mkdir()
         (folder / "lock").touch(), (folder / "claim").touch()  # as a killed process leaves them
+    write_json(store.folder / "plans" / "a.json", {})  # a shelf may hold files, not folders
     write_json(lost / "lost.json", {"error": "out of time"})
     with FileLock(running / "lock"), FileLock(running / "claim"), FileLock(queued / "claim"):
         table, summary = store_table(store.folder, each=True), store_table(store.folder)
