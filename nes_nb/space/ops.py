@@ -38,7 +38,8 @@ class Pointwise(nn.Conv2d):
 
     def mix(self, x: Tensor) -> Tensor:
         "The convolution of pixels that are already picked out."
-        if _tuned(x) and self.groups == 1 and x.numel() <= 2**18 and self.in_channels >= 16:
+        tuned = self.training and _tuned(x) and self.groups == 1
+        if tuned and x.numel() <= 2**18 and self.in_channels >= 16:
             return F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1)).permute(0, 3, 1, 2)
         return super().forward(x)
 
