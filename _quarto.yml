@@ -62,6 +62,7 @@ website:
           - nbs/12_hessian.ipynb
           - nbs/13_tune.ipynb
           - nbs/14_speed.ipynb
+          - nbs/15_beyond.ipynb
       - section: Search spaces
         contents:
           - nbs/api/space/ops.ipynb
@@ -74,6 +75,7 @@ website:
           - nbs/api/space/darts.ipynb
           - nbs/api/space/nb201.ipynb
           - nbs/api/space/spaces.ipynb
+          - nbs/api/space/limit.ipynb
           - nbs/api/space/draw.ipynb
           - nbs/api/space/supernet.ipynb
           - nbs/api/space/fused.ipynb
@@ -92,6 +94,8 @@ website:
       - section: Training
         contents:
           - nbs/api/training/loop.ipynb
+          - nbs/api/training/learner.ipynb
+          - nbs/api/training/muon.ipynb
           - nbs/api/training/store.ipynb
           - nbs/api/training/features.ipynb
           - nbs/api/training/workers.ipynb
@@ -106,12 +110,17 @@ website:
           - nbs/api/searchers/pcdarts.ipynb
           - nbs/api/searchers/drnas.ipynb
           - nbs/api/searchers/widening.ipynb
+          - nbs/api/searchers/compiled.ipynb
           - nbs/api/searchers/randomnas.ipynb
           - nbs/api/searchers/hessian.ipynb
           - nbs/api/searchers/nes.ipynb
           - nbs/api/searchers/births.ipynb
           - nbs/api/searchers/deepens.ipynb
           - nbs/api/searchers/mhe.ipynb
+          - nbs/api/searchers/headpool.ipynb
+          - nbs/api/searchers/headwise.ipynb
+          - nbs/api/searchers/bayes.ipynb
+          - nbs/api/searchers/joint.ipynb
           - nbs/api/searchers/methods.ipynb
           - nbs/api/searchers/budget.ipynb
           - nbs/api/searchers/tuning.ipynb
@@ -161,6 +170,9 @@ website:
           - nbs/api/analysis/style.ipynb
           - nbs/api/analysis/benchmark.ipynb
           - nbs/api/analysis/scaling.ipynb
+          - nbs/api/analysis/stages.ipynb
+          - nbs/api/analysis/overhead.ipynb
+          - nbs/api/analysis/profiling.ipynb
       - section: Studies
         contents:
           - nbs/api/study/plan.ipynb

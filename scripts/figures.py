@@ -15,7 +15,7 @@ import nbformat
 import papermill
 
 ROOT = Path(__file__).resolve().parent.parent
-NOTEBOOKS = sorted([*ROOT.glob("nbs/0[7-9]_*.ipynb"), *ROOT.glob("nbs/1[0-3]_*.ipynb")])
+NOTEBOOKS = sorted([*ROOT.glob("nbs/0[7-9]_*.ipynb"), *ROOT.glob("nbs/1[0-35]_*.ipynb")])
 OUTPUT = Path("runs/figures/published")
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="notebooks to run, such as 07 12; by default all")
     parser.add_argument("--recompute", action="store_true")
-    parser.add_argument("--second-dataset", help="for figure 9; by default cifar100")
+    parser.add_argument("--second-dataset", help="for 11 and 15; by default cifar100")
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     chosen = [path for path in NOTEBOOKS if not args.only or path.name.startswith((*args.only,))]
@@ -46,7 +46,7 @@ def main() -> None:
     for path in chosen:
         print(path.stem, flush=True)
         folder = OUTPUT / path.stem
-        own = {"second_dataset": second} if "landscape" in path.stem else {}
+        own = {"second_dataset": second} if path.stem in ("11_landscape", "15_beyond") else {}
         shared = {"recompute": args.recompute, "workers": args.workers, "output_dir": str(folder)}
         run(path, shared | own)
         for note in folder.glob("*.json") if args.recompute else ():

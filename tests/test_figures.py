@@ -14,7 +14,11 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 OPTIONS = {"epochs": 1, "cells": 1, "search_epochs": 2}
 OPTIONS |= {"pool_size": 3, "population": 2, "channels": 4, "divisor": 2, "augment": "none"}
 NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with their numbers of rows
-    "07_compare": ({"options": OPTIONS | {"pool_size": 5}}, 3, {"compare": 6 + 9 + 9}),
+    "07_compare": (
+        {"options": OPTIONS | {"pool_size": 5}},
+        4,
+        {"compare": 6 + 9 + 9, "compare_beyond": 2 + 5},
+    ),
     "08_shift": ({"sizes": 2}, 2, {"shift": 9 * 6, "shift_pools": 4 * 6, "shift_nb201": 6 * 3}),
     "09_pools": ({"sizes": 2, "curve_M": 2}, 1, {"pools": 9 * 2}),
     "10_diversity": (
@@ -32,6 +36,11 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
         2,
         {"hessian": 4 * 3, "hessian_retrained": 4 * 2, "hessian_stop": 4},
     ),
+    "15_beyond": (
+        {"sizes": 2, "second_dataset": "images.npz", "second_options": {"backbone": "mine:trunk"}},
+        2,
+        {"beyond": 3, "beyond_time": 1, "beyond_frozen": 2, "beyond_frozen_time": 1},
+    ),
 }
 
 
@@ -47,6 +56,7 @@ def run(name, **parameters):
 def test_a_figure_notebook_trains_and_draws(name, tiny):
     own, figures, tables = NOTEBOOKS[name]
     np.savez("images.npz", images=tiny.train.images[..., 2:10, 2:10], labels=tiny.train.labels % 3)
+    Path("mine.py").write_text("import torch\n\ntrunk = torch.nn.Conv2d(1, 4, 8, 8)\n")
     common = {"dataset": "images.npz", "preset": "smoke", "seeds": 1, "options": OPTIONS}
     text, shown = run(name, **common | own, device="cpu", workers=1, output_dir="out")
     assert "for one worker here" in text and "published" not in text

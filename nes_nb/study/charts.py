@@ -39,12 +39,12 @@ _LOOKS = {
     "deepens-gdas": ("DeepEns (GDAS)", "#8C6D31", "<"),
     "deepens-best": ("DeepEns (best arch.)", "#44AA99", ">"),
     "head-pool": ("Head pool", "#117733", "P"),
-    "headwise": ("Headwise", "#44AA99", "X"),
+    "headwise": ("Headwise", "#6699CC", "X"),
     "nes-bo": ("NES-BO", "#882255", "^"),
-    "nes-joint": ("NES-Joint", "#8C6D31", "D"),
-    "drnas-stem": ("DrNAS, stem shared", "#332288", "<"),
-    "sample-stem": ("Sample, stem shared", "#5B7C8D", ">"),
-    "equal-time": ("MHE-Sample, equal time", "#000000", "v"),
+    "nes-joint": ("NES-Joint", "#AA7744", "D"),
+    "drnas-stem": ("DrNAS, stem shared", "#004488", "<"),
+    "sample-stem": ("Sample, stem shared", "#AA4499", ">"),
+    "equal-time": ("MHE-Sample, equal time", "#444444", "v"),
     "wrn-block": ("WideResNet block", "#654321", "*"),
 }
 

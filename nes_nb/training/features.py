@@ -100,7 +100,7 @@ def _create(path: Path, shape: tuple[int, ...], dtype: type[np.floating[Any]]) -
     if need > free:
         raise OSError(
             f"The features need {need / 1e9:.1f} GB, but {path.parent} has {free / 1e9:.1f} GB "
-            "free. Lower train_size, image_size or backbone_size, or move store_dir."
+            "free. Lower backbone_size, image_size or train_size, or move store_dir."
         )
     np.lib.format.open_memmap(path, "w+", dtype, shape)
 
