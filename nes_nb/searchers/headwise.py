@@ -9,7 +9,6 @@ __all__ = ['descend', 'Headwise', 'headwise']
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .context import Choice, Context
