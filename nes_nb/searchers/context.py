@@ -154,7 +154,7 @@ class Context(Proposer):
         seconds = sum((r["seconds"] for kind, r in self.jobs.values() if kind == phase), 0.0)
         return seconds + (_feature_seconds(self) if phase == "search" else 0)
 
-
+# %% ../../nbs/api/searchers/context.ipynb #66e6ef07
 def _feature_seconds(context: Context) -> float:
     "What it cost to compute the features of backbones that the run itself trained."
     data, seconds = context.data, 0.0
