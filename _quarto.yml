@@ -63,6 +63,7 @@ website:
           - nbs/13_tune.ipynb
           - nbs/14_speed.ipynb
           - nbs/15_beyond.ipynb
+          - nbs/16_controls.ipynb
       - section: Search spaces
         contents:
           - nbs/api/space/ops.ipynb
@@ -112,6 +113,7 @@ website:
           - nbs/api/searchers/widening.ipynb
           - nbs/api/searchers/compiled.ipynb
           - nbs/api/searchers/randomnas.ipynb
+          - nbs/api/searchers/perturbation.ipynb
           - nbs/api/searchers/hessian.ipynb
           - nbs/api/searchers/nes.ipynb
           - nbs/api/searchers/births.ipynb
@@ -144,6 +146,7 @@ website:
           - nbs/api/data/copies.ipynb
           - nbs/api/data/formats.ipynb
           - nbs/api/data/batches.ipynb
+          - nbs/api/data/mirroring.ipynb
       - section: Shift
         contents:
           - nbs/api/data/shift.ipynb
@@ -157,6 +160,7 @@ website:
           - nbs/api/data/corruptions/digital.ipynb
       - section: Analysis
         contents:
+          - nbs/api/analysis/control.ipynb
           - nbs/api/analysis/report.ipynb
           - nbs/api/analysis/run.ipynb
           - nbs/api/analysis/outside.ipynb
@@ -186,6 +190,7 @@ website:
           - nbs/api/job.ipynb
           - nbs/api/settings.ipynb
           - nbs/api/presets.ipynb
+          - nbs/api/earlier.ipynb
           - nbs/api/seeds.ipynb
           - nbs/api/files.ipynb
           - nbs/api/devices.ipynb

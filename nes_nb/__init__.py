@@ -16,7 +16,7 @@ from .searchers.methods import METHODS
 from .training.upkeep import drop_weights, store_table
 
 # %% ../nbs/api/init.ipynb #e07ea726
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _all_ = [
     "METHODS",
     "Run",

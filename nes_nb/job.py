@@ -9,27 +9,31 @@ __all__ = ['prepare', 'Inputs', 'inputs_for', 'search', 'train']
 import re
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .analysis.control import train_control
 from .analysis.outside import load_outside
 from .analysis.report import write_run
-from .analysis.run import Run
+from .analysis.run import PREDICTIONS, Run
 from .data.images import MAX_SIZE
 from .data.load import Source, load_data
+from .data.mirroring import mirroring_misleads
 from .data.named import DATASETS
 from .data.shift import check_frost, frost_hashes
-from .data.splits import Data
-from .devices import computing
+from .data.splits import Data, Split
+from .devices import computing, hardware
+from .earlier import earlier_presets
 from .ensemble.model import load
 from .files import Frozen, read_json, write_json
-from .progress import silence
+from .progress import silence, tell
 from .searchers.budget import SIZES, Load, choose_sizes, measure, planned
 from .searchers.context import Choice, Context
 from .searchers.methods import method_named, settings_for
@@ -63,6 +67,12 @@ class _Identity(Frozen):
 
 # %% ../nbs/api/job.ipynb #0d07fa00
 _FILES = ("model.json", "model.safetensors", "trace.json", "result.json")
+_EXTRAS = ("figures", PREDICTIONS)  # a run is finished without these
+
+
+def _stored_identity(folder: Path) -> _Identity:
+    stored = read_json(folder / "settings.json")
+    return _Identity(**{name: value for name, value in stored.items() if name != "format"})
 
 
 def _check_outside(source: Source, where: Placement) -> None:
@@ -79,15 +89,13 @@ def _check_outside(source: Source, where: Placement) -> None:
 def _check_folder(folder: Path, identity: _Identity) -> None:
     "Refuse a folder that holds another run, or files that this run would write over."
     if (folder / "settings.json").exists():
-        stored = read_json(folder / "settings.json")
-        earlier = _Identity(**{name: value for name, value in stored.items() if name != "format"})
-        if lines := identity.differences(earlier):
+        if lines := identity.differences(_stored_identity(folder)):
             raise ValueError(
                 f"{folder} holds a run with other settings. Choose another run_dir, or leave it "
                 "unset. The differences:\n  " + "\n  ".join(lines)
             )
         return
-    if folder.is_file() or any((folder / name).exists() for name in (*_FILES, "figures")):
+    if folder.is_file() or any((folder / name).exists() for name in (*_FILES, *_EXTRAS)):
         raise ValueError(
             f"{folder} holds files that a run would write over. Choose another run_dir."
         )
@@ -218,12 +226,35 @@ def _placement(options: dict[str, Any]) -> Placement:
     return where
 
 # %% ../nbs/api/job.ipynb #d445a9c3
-def _run(
-    source: Source, settings: Settings, where: Placement, device: str, options: dict[str, Any]
-) -> Run:
-    start, module = time.perf_counter(), options.get("backbone")
+@dataclass(frozen=True)
+class _Call:
+    "A call of `search`, with its data loaded."
+
+    inputs: Inputs
+    ood: Split | None
+    identity: _Identity
+    folder: Path
+    notes: list[str]
+
+
+def _unmirrored(inputs: Inputs) -> tuple[Inputs, list[str]]:
+    "The inputs without the preset's mirroring, and a note on that, if it would confuse classes."
+    s = inputs.settings
+    if not (s.mirrored and mirroring_misleads(inputs.data.train)):
+        return inputs, []
+    augment = "none" if s.augment == "flip" else "shift"
+    note = (
+        f"Left and right seem to matter to these classes, so augment is {augment!r}, which does "
+        f"not mirror. Set augment={s.augment!r} to mirror all the same."
+    )
+    return replace(inputs, settings=s.model_copy(update={"augment": augment})), [note]
+
+
+def _load(source: Source, settings: Settings, where: Placement, options: dict[str, Any]) -> _Call:
+    module = options.get("backbone")
     module = module if isinstance(module, nn.Module) else None
     inputs = inputs_for(source, settings, where, "train_size" in options, module)
+    inputs, notes = (inputs, []) if "augment" in options else _unmirrored(inputs)
     ood = load_outside(settings.ood, inputs.data, where.data_dir, where.skip_unreadable)
     identity = _Identity(
         settings=inputs.settings,
@@ -233,7 +264,47 @@ def _run(
         ood=ood.name if ood else "",
         free=[name for name in SIZES if settings.time_limit and name not in options],
     )
-    folder = where.run_dir or identity.folder(inputs.data.name)
+    return _Call(inputs, ood, identity, where.run_dir or identity.folder(inputs.data.name), notes)
+
+# %% ../nbs/api/job.ipynb #e5155938
+def _may_have_begun(s: Settings, where: Placement) -> bool:
+    "Whether the call's folder, or any default one, holds a run with these settings."
+    folders = [where.run_dir] if where.run_dir else Path("runs").glob(f"*-{s.method}-M{s.M}-*")
+    for folder in folders:
+        with suppress(OSError, ValueError):  # `_check_folder` explains, if it is the call's
+            if _stored_identity(folder).settings.digest({"pretrained"}) == s.digest():
+                return True
+    return False
+
+
+def _begun_earlier(
+    source: Source,
+    preset: str,
+    settings_at: Callable[..., Settings],
+    where: Placement,
+    options: dict[str, Any],
+) -> _Call | None:
+    "The call under an earlier edition of `preset`, if that began a run."
+    for name in earlier_presets(preset):
+        try:
+            settings = settings_at(preset=name)
+        except ValueError:  # that release refused this call
+            continue
+        if settings != settings_at(preset=preset) and _may_have_begun(settings, where):
+            call = _load(source, settings, where, options)
+            if (call.folder / "settings.json").exists():
+                warnings.warn(
+                    f"{call.folder} began with the presets of nes_nb {name.partition('-')[2]}, "
+                    "and keeps their values. For today's, give a new run_dir.",
+                    stacklevel=3,
+                )
+                return call
+    return None
+
+# %% ../nbs/api/job.ipynb #bf4d72a3
+def _run(call: _Call, where: Placement, device: str, start: float) -> Run:
+    inputs, ood, identity, folder = call.inputs, call.ood, call.identity, call.folder
+    settings = inputs.settings
     _check_folder(folder, identity)
     if all((folder / name).exists() for name in _FILES):
         run = Run(folder)
@@ -247,14 +318,25 @@ def _run(
                 store = inputs.store(store.folder, device)
             with workers_for(store, where, settings.threads) as workers:
                 context = Context(inputs.settings, workers)
-                context.trace |= trace
+                context.trace |= trace | {"notes": call.notes + trace.get("notes", [])}
                 choice = _choose(context, where)
-            run = write_run(context, choice, folder, where.figures, ood)
+                control = train_control(context) if settings.control else None
+            run = write_run(context, choice, folder, where.figures, ood, control)
     if (described := inputs.settings.pretrained) and described.module is not None:
         run.model = load(folder, described.module)
     return run
 
-# %% ../nbs/api/job.ipynb #e5155938
+# %% ../nbs/api/job.ipynb #58a8b43f
+def _describe(where: Placement, device: str) -> str:
+    "Where the networks will train."
+    if where.executor != "local":
+        return f"the workers of {where.executor} (device {where.device})"
+    found = hardware(torch.device(device))
+    if device == "cpu":
+        return f"the cpu ({found['cpu']}, {found['threads']} threads)"
+    return f"{device} ({found['device']})"
+
+
 def search(
     data: Source = "fashion-mnist-small",  # anything that `load_data` takes
     method: str = "drnas",  # one of `METHODS`
@@ -271,13 +353,19 @@ def search(
     name = data.name if isinstance(data, Data) else data if isinstance(data, str) else ""
     own = options.get("backbone")
     named = {"backbone": f"own/{type(own).__name__}"} if isinstance(own, nn.Module) else {}
-    settings = settings_for(method, name, M=M, preset=preset, seed=seed, **options | named)
+    settings_at = partial(settings_for, method, name, M=M, seed=seed, **options | named)
+    settings = settings_at(preset=preset)
     device = driver_device(where)
     check_frost(settings.frost_dir)
     _check_outside(data, where)
     _check_outside(settings.ood, where)
     with nullcontext() if where.progress else silence():
-        return _run(data, settings, where, device, options)
+        start = time.perf_counter()
+        tell(f"{method} with M={settings.M}, on {_describe(where, device)}.")
+        call = _begun_earlier(data, preset, settings_at, where, options)
+        run = _run(call or _load(data, settings, where, options), where, device, start)
+        tell(repr(run))
+    return run
 
 # %% ../nbs/api/job.ipynb #29380bc7
 def train(data: Source, architectures: str | Sequence[str], **options: Any) -> Run:

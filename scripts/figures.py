@@ -15,7 +15,7 @@ import nbformat
 import papermill
 
 ROOT = Path(__file__).resolve().parent.parent
-NOTEBOOKS = sorted([*ROOT.glob("nbs/0[7-9]_*.ipynb"), *ROOT.glob("nbs/1[0-35]_*.ipynb")])
+NOTEBOOKS = sorted([*ROOT.glob("nbs/0[7-9]_*.ipynb"), *ROOT.glob("nbs/1[0-356]_*.ipynb")])
 OUTPUT = Path("runs/figures/published")
 
 

@@ -41,6 +41,12 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
         2,
         {"beyond": 3, "beyond_time": 1, "beyond_frozen": 2, "beyond_frozen_time": 1},
     ),
+    "16_controls": (
+        {"sizes": 2, "pilot_cells": 2, "choice_seeds": 1}
+        | {"options": OPTIONS | {"recovery_steps": 0}},
+        2,
+        {"controls_pilot": 2 * 3, "controls_choice": 4, "controls": 5},
+    ),
 }
 
 

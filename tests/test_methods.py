@@ -259,3 +259,31 @@ def test_other_frost_photos_make_another_run(tiny):
             nes.search(tiny, "mhe-sample", 1, shift=True, frost_dir="frost", **SMOKE).folder
         )
     assert len(folders) == 2
+
+
+def test_a_run_saves_its_test_predictions(tiny):
+    run = nes.search(tiny, "nes-rs", 2, pool_size=3, selection="stacked", **SMOKE)
+    saved, images = run.predictions(), tiny.test.images
+    np.testing.assert_allclose(saved["logits"], run.model.member_logits(images), atol=1e-5)
+    np.testing.assert_allclose(saved["probabilities"], run.model.predict_proba(images), atol=1e-5)
+    assert saved["labels"].tolist() == tiny.test.labels.tolist()
+    assert saved["classes"].tolist() == list(tiny.classes)
+
+
+@pytest.mark.parametrize("preset", ["quick", "study", "strong"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"divisor": 4, "final_divisor": 4},
+        {"method": "pcdarts", "max_parameters": 25_000},
+        {"method": "deepens-fixed", "architecture": "wrn-block"},
+        {"method": "head-pool", "pool_size": 2, "head_epochs": 1, "joint_epochs": 1},
+    ],
+    ids=lambda given: given.get("method", "drnas"),
+)
+def test_each_preset_runs_on_tiny_images(preset, given):
+    source = torch.randint(256, (40, 3, 5, 3), dtype=torch.uint8), torch.arange(40) % 2
+    short = {"preset": preset, "epochs": 1, "search_epochs": 2, "threads": 1}
+    run = nes.search(source, M=2, **SMOKE | short | given)
+    assert run.model.predict_proba(source[0]).shape == (40, 2)
+    assert run.result["parameters"] <= given.get("max_parameters", np.inf)

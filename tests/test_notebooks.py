@@ -61,10 +61,12 @@ def test_the_search_notebook_offers_every_setting():
 
 
 def test_the_main_job_shows_its_work():
-    text, figures, _ = shown("05_search", M=5, shift="false", **SMOKE)
+    text, figures, terminal = shown("05_search", M=5, shift="false", control=True, **SMOKE)
     (folder,) = Path("runs").glob("fashion-mnist-small-drnas-M5-*")
     run = nes.Run(folder)
     assert figures == len(list(folder.glob("figures/*.png"))) == 6
+    assert [path.read_bytes()[:4] for path in folder.glob("figures/*.pdf")] == [b"%PDF"] * 6
+    assert terminal.index("on the cpu") < terminal.index(repr(run)) and "This run gains" in text
     for expected in ["arch_lr=", "member 5, test", f"Saved in {folder}", *run.architectures]:
         assert expected in text
     assert f"{run.metrics['test']['nll']:.4f}" in text and "shift" not in run.metrics

@@ -103,3 +103,32 @@ def test_the_notebook_writes_the_table_and_names_what_it_cannot_read(followed):
     entropies = [float(row["entropy"]) for row in rows]
     np.testing.assert_allclose(entropies, followed["table"]["entropy"], atol=1e-5)
     assert "image/png" in nbformat.read("out.ipynb", 4).cells[-2].outputs[0]["data"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"method": "mhe-sample"},
+        {"method": "head-pool"},
+        {"method": "head-pool", "joint_epochs": 1},
+        {"method": "nes-rs", "backbone": "torch.nn:ReLU", "augment": "flip"},
+    ],
+    ids=["whole", "on stored features", "joined", "frozen"],
+)
+def test_the_mirrored_image_is_averaged_in_the_report_the_model_and_its_export(given, tiny, in_tmp):
+    import onnxruntime
+
+    small = {"M": 2, "preset": "smoke", "cells": 1, "pool_size": 2, "workers": 1, "figures": False}
+    run, images = nes.search(tiny, mirror=True, **small | given), tiny.test.images
+    model = nes.load(run.folder, given.get("backbone"))
+    probs, (network,) = model.predict_proba(images, calibrated=False), model.networks
+    assert log_loss(tiny.test.labels, probs, labels=range(10)) == pytest.approx(
+        run.metrics["test"]["nll"], abs=1e-4
+    )
+    session = onnxruntime.InferenceSession(model.export_onnx("model.onnx"))
+    (exported,) = session.run(None, {"images": images.flip(3).numpy()})
+    np.testing.assert_allclose(exported, model.predict_proba(images), atol=1e-5)
+    network.blueprint = network.blueprint.model_copy(update={"mirror": False})
+    plain, mirrored = (model.predict_proba(x, calibrated=False) for x in (images, images.flip(3)))
+    np.testing.assert_allclose(probs, (plain + mirrored) / 2, atol=1e-6)
+    assert np.abs(plain - mirrored).max() > 1e-4

@@ -57,13 +57,19 @@ def plot_hessian(history: History) -> list["Axes"]:
 
 # %% ../../nbs/api/analysis/figures.ipynb #2916ccea
 def plot_training(histories: Sequence[History]) -> list["Axes"]:
-    "The training loss of each network in the ensemble."
-    (ax,) = panels(1, size=(4.4, 3))
-    for history in histories:
-        ax.plot([line["epoch"] for line in history], [line["loss"] for line in history], ".-")
-    _by_epoch(ax, [], "Training loss")
-    ax.set_title("The final network" + "s, one line each" * (len(histories) > 1), size=11)
-    return [ax]
+    "Each network's training loss by epoch, and its validation NLL and error if they were recorded."
+    labels = {"loss": "Training loss"}
+    if any("val_nll" in line for history in histories for line in history):
+        labels |= {"val_nll": "Validation NLL", "val_error": "Validation error"}
+    axes = panels(len(labels), size=(3.4, 2.7))
+    for ax, (key, label) in zip(axes, labels.items(), strict=True):
+        for history in histories:
+            values = [line.get(key, np.nan) for line in history]
+            ax.plot([line["epoch"] for line in history], values, ".-")
+        _by_epoch(ax, [], label)
+    title = "The final network" if len(histories) == 1 else "The final networks, one line each"
+    axes[0].figure.suptitle(title, size=11)
+    return axes
 
 # %% ../../nbs/api/analysis/figures.ipynb #76ae0ae0
 def plot_weights(history: History) -> list["Axes"]:

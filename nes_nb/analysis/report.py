@@ -16,15 +16,16 @@ import torch
 from torch import Tensor
 
 import nes_nb
-from .run import Run
+from .control import Control, compare
+from .run import PREDICTIONS, Run
 from ..data.shift import frost_note
-from ..data.splits import Split
+from ..data.splits import Data, Split
 from ..ensemble.calibration import temperature_note
 from ..ensemble.metrics import average, reliability
 from ..ensemble.model import Ensemble, save
 from ..ensemble.readout import Readout, assess, fit_readout, scores, scores_alone
 from ..ensemble.uncertainty import entropy, risk_coverage
-from ..files import write_json
+from ..files import FORMAT, atomic, write_json
 from ..progress import progress
 from ..searchers.context import Choice, Context
 from ..space.heads import share_frozen
@@ -126,12 +127,25 @@ def _provenance(context: Context, choice: Choice, readout: Readout) -> dict[str,
     }
 
 # %% ../../nbs/api/analysis/report.ipynb #3a9771b1
+def _save_predictions(path: Path, logits: Tensor, readout: Readout, data: Data) -> None:
+    with atomic(path) as temporary:
+        np.savez(
+            temporary,
+            logits=logits.numpy(),
+            probabilities=readout.log_probs(logits).exp().float().numpy(),
+            labels=data.test.labels.numpy(),
+            classes=data.classes,
+            format=FORMAT,
+        )
+
+# %% ../../nbs/api/analysis/report.ipynb #d2451874
 def write_run(
     context: Context,
     choice: Choice,
     folder: Path,
     figures: bool = True,
     ood: Split | None = None,  # from `load_outside`
+    control: Control | None = None,  # from `train_control`
 ) -> Run:
     "Evaluate `choice`, and save it in `folder` as a finished run."
     store, s = context.store, context.settings
@@ -145,11 +159,15 @@ def write_run(
     val = _logits(context, choice, context.data.val)
     readout = fit_readout(val, context.data, choice.weights, s.coverage)
     evaluation = _evaluate(context, choice, readout, ood)
+    test = _logits(context, choice, context.data.test)
+    if control:
+        evaluation["metrics"]["control"] = compare(context, control, average(test, choice.weights))
     networks = share_frozen([trained[member] for member in choice.members])
     model = Ensemble(
         networks, context.data.classes, choice.weights, readout.temperature, readout.conformal
     )
     save(model, folder)
+    _save_predictions(folder / PREDICTIONS, test, readout, context.data)
     context.trace["training"] = [train(store, member)["history"] for member in trained]
     write_json(folder / "trace.json", context.trace)
     found = {"architectures": architectures, "parameters": sum(map(count_parameters, networks))}

@@ -27,7 +27,7 @@ from ..files import DamagedFile, read_json, report_damage, write_json
 from .context import Proposer
 from .drnas import DrNAS, check_stages
 from .joint import ladders
-from .methods import method_named
+from .methods import has_heads, method_named
 from .oneshot import plan_search
 from .pcdarts import PCDarts
 from .randomnas import RandomNAS
@@ -56,8 +56,7 @@ def _epochs(s: Settings) -> tuple[int, int]:
     return s.head_epochs or s.epochs, s.joint_epochs + s.epochs * (not _frozen(s))
 
 
-def networks(s: Settings) -> tuple[int, int]:
-    "How many networks with one head, and how many with `M` heads, the method trains."
+def _of_the_method(s: Settings) -> tuple[int, int]:
     method = method_named(s.method)
     if method.kind != "pool":
         return (0, 1) if s.space == "heads" else (s.M, 0)
@@ -73,6 +72,14 @@ def networks(s: Settings) -> tuple[int, int]:
         "deepens-es": (search + s.pool_size, 0),
         "hyperdeepens": (search + s.pool_size + s.stratify * s.M * (s.M - 1), 0),
     }.get(s.method, (s.pool_size, 0))
+
+
+def networks(s: Settings) -> tuple[int, int]:
+    "How many networks with one head, and how many with `M` heads, the run trains at most."
+    singles, multis = _of_the_method(s)
+    if not s.control:
+        return singles, multis
+    return (singles, multis + 1) if has_heads(s) else (singles + s.M, multis)
 
 # %% ../../nbs/api/searchers/budget.ipynb #72f39e24
 @dataclass(frozen=True)
@@ -184,7 +191,11 @@ def _searching(s: Settings, train: int, pace: float) -> float:
     half, batch = min(s.search_size or train, train) / 2, s.search_batch_size or s.batch_size
     each_epoch = min(4 * batch, half) / 3 + (30 * batch / s.hessian_every if s.hessian_every else 0)
     if s.method not in ("randomnas", "headwise"):
-        return pace * s.search_epochs * (half * (1 - s.warmup / 2) + each_epoch)
+        images = s.search_epochs * (half * (1 - s.warmup / 2) + each_epoch)
+        if s.choose_by == "perturbation":  # `pace` is that of two steps, or six forward passes
+            passes = 14 * (s.keep_ops if s.method == "drnas" else 7) + 12
+            images += passes * min(s.score_batches * batch, half) / 6 + 8 * s.recovery_steps * batch
+        return pace * images
     scored = s.samples * min(s.score_batches * batch, half) + s.finalists * half * (
         s.method == "randomnas"
     )
@@ -196,14 +207,16 @@ def estimate(s: Settings, load: Load) -> float:
     data, pace, (singles, multis) = load.store.data, load.pace, networks(s)
     train = min(s.train_size or len(data.train), len(data.train))
     corrupted = _shifted_vals(s) * len(data.val) + 5 * s.shift * len(data.test)
-    val = len(data.val) * (1 + _shifted_vals(s))
+    views = 2 if s.mirrored and _frozen(s) else 1  # a whole network's pace includes both
     test = len(data.test) * (1 + 5 * s.shift) + load.outside
     parallel = min(load.parallel, s.brood) if _breeds(s) else load.parallel
     total = 5 + 15.0 * (min(parallel, singles + multis) > 1)  # the report, and starting workers
     kinds = zip((singles, multis), _epochs(s), (pace.single, pace.multi), strict=True)
     for count, epochs, (step, predict) in kinds:
-        total += math.ceil(count / parallel) * (epochs * (train * step + 0.05) + val * predict)
-    total += test * (pace.multi[1] if multis else s.M * pace.single[1])
+        validating = (epochs + _shifted_vals(s)) * views * len(data.val) * predict
+        total += math.ceil(count / parallel) * (epochs * (train * step + 0.05) + validating)
+    test += len(data.test) if s.control else 0
+    total += views * test * (pace.multi[1] if multis else s.M * pace.single[1])
     total += corrupted * pace.corruption
     if method_named(s.method).kind == "one-shot":
         total += _searching(s, train, pace.search)
@@ -212,7 +225,7 @@ def estimate(s: Settings, load: Load) -> float:
             done, _ = filled(load.store.cache(s.pretrained), split, mirror)
             size = train if split is data.train else len(split)
             total += pace.features * (size - done * (train == len(data.train)))
-        total += pace.features * (corrupted + load.outside) * s.pretrained.frozen
+        total += pace.features * views * (corrupted + load.outside) * s.pretrained.frozen
     return total
 
 # %% ../../nbs/api/searchers/budget.ipynb #b3eafe7f

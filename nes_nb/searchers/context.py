@@ -40,11 +40,10 @@ class Choice:
 def _within_limit(blueprint: Blueprint, s: Settings) -> Blueprint:
     if s.max_parameters is None:
         return blueprint
-    from nes_nb.searchers.methods import method_named  # here, because the methods import this
+    from nes_nb.searchers.methods import has_heads  # here, because the methods import this
 
-    method, frozen = method_named(s.method), bool(s.pretrained and s.pretrained.frozen)
-    headed = method.multi_headed or (method.kind != "pool" and s.space == "heads")
-    return narrowed(blueprint, s.max_parameters, s.M, shared=headed or frozen)
+    frozen = bool(s.pretrained and s.pretrained.frozen)
+    return narrowed(blueprint, s.max_parameters, s.M, shared=has_heads(s) or frozen)
 
 # %% ../../nbs/api/searchers/context.ipynb #5bdd67d8
 class Proposer:
@@ -71,6 +70,7 @@ class Proposer:
             "shape": self.data.shape,
             "classes": len(self.data.classes),
             "pretrained": s.pretrained,
+            "mirror": s.mirrored,
         }
         heads = tuple(self.space.parse(text) for text in architectures)
         return Candidate(
@@ -159,10 +159,13 @@ def _feature_seconds(context: Context) -> float:
     "What it cost to compute the features of backbones that the run itself trained."
     data, seconds = context.data, 0.0
     heads = [job for job in context.jobs if isinstance(job, Candidate) and job.base]
-    flips = {job.network.pretrained: job.recipe.augment == "flip" for job in heads}
-    for backbone, flip in flips.items():
+    for backbone in {job.network.pretrained for job in heads}:
         if backbone and backbone.frozen:
-            tables = [(data.train, False), (data.val, False), *[(data.train, True)] * flip]
+            tables = [(data.train, False), (data.val, False)]
+            if context.settings.flips:
+                tables.append((data.train, True))
+            if context.settings.mirrored:
+                tables.append((data.val, True))
             seconds += sum(filled(context.store.cache(backbone), *table)[1] for table in tables)
     return seconds
 

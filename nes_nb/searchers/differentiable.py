@@ -27,6 +27,7 @@ from nes_nb.searchers.hessian import (
     rollback,
 )
 from .oneshot import History, Search, Searcher
+from .perturbation import perturb
 from ..seeds import seeded
 from ..space.cell import EDGES, NODES, Cell
 from ..space.fused import FusedSupernet
@@ -182,6 +183,10 @@ class Differentiable(_Alternating):
         return self._rollback(history) is not None
 
     def conclude(self, history: History = ()) -> tuple[list[Cell], dict[str, Any]]:
-        if (epoch := self._rollback(history)) is None:
-            return [derive(head) for head in self.strength().detach()], {}
-        return [*map(Cell.parse, history[epoch]["cells"])], {"returned_epoch": epoch + 1}
+        if (epoch := self._rollback(history)) is not None:
+            return [*map(Cell.parse, history[epoch]["cells"])], {"returned_epoch": epoch + 1}
+        strength = self.strength().detach()
+        if history and self.strategy.choose_by == "perturbation":
+            with seeded(self.search.seed, "perturbation", device=self.device):
+                strength = perturb(self, *self.mixture(sample=False))
+        return [derive(head) for head in strength], {}

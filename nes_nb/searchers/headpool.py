@@ -45,8 +45,7 @@ def head_pool(context: Context) -> Choice:
         (base,) = context.train([context.draw(0, heads)])
         backbone = backbone_of(base)
 
-    on_features = {"epochs": s.head_epochs or s.epochs, "augment": s.augment}
-    on_features |= {} if s.augment == "none" else {"augment": "flip"}
+    on_features = {"epochs": s.head_epochs or s.epochs, "augment": "flip" if s.flips else "none"}
     with context.changed(base, pretrained=backbone, **on_features):
         pool = evolved_pool(context) if s.head_search == "evolved" else random_pool(context)
         pool += [warm(context, [(base, head)]) for head in range(heads)] if base else []

@@ -68,7 +68,7 @@ def plan_search(s: Settings, data: Data) -> Search:
     )
     own: dict[str, Any] = {"lr": s.search_lr, "weight_decay": s.search_weight_decay}
     own |= {"epochs": s.search_epochs, "batch_size": s.search_batch_size}
-    own |= {"optimizer": "sgd", "average": 0}
+    own |= {"optimizer": s.search_optimizer, "average": 0}
     if backbone:
         own |= {"augment": "flip" if s.augment == "flip" else "none"}
     return Search(

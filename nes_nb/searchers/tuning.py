@@ -73,6 +73,8 @@ def untuned(s: Settings) -> Config:
 def ranges_for(s: Settings, tuning: Tuning) -> Ranges:
     "The lowest and highest value of each setting that is tuned."
     now = untuned(s)
+    if {"depth", "width"} & tuning.ranges.keys() and s.backbone.startswith("conv-"):
+        now = {"depth": 10, "width": 1} | now  # a WideResNet stands in for it
     sizes = {"depth": (10, max(16, now.get("depth", 0))), "width": (1, max(2, now.get("width", 0)))}
     for name, (low, high) in tuning.ranges.items():
         if name not in now:

@@ -12,6 +12,7 @@ from functools import lru_cache
 import torch
 
 from ..settings import Pretrained
+from .backbone import thinner
 from .heads import bare_heads
 from .network import Blueprint
 from .ops import count_parameters
@@ -49,6 +50,21 @@ def _width(member: Blueprint, limit: int, M: int, shared: bool) -> int:
     return 1 + bisect_right(range(2, member.channels), limit, key=ensemble)
 
 
+def _with_room_for_heads(blueprint: Blueprint, limit: int, M: int, shared: bool) -> Blueprint:
+    "`blueprint`, with a plain backbone thinned until all fits or the heads have half of the limit."
+    texts, each = blueprint.architectures, M / len(blueprint.architectures)
+    while not blueprint.pretrained and thinner(blueprint.backbone) != blueprint.backbone:
+        backbone, heads = parameter_counts(blueprint)
+        _, least = parameter_counts(
+            blueprint.with_heads(texts, [(2, blueprint.cells)] * len(texts))
+        )
+        room = limit - backbone * (1 if shared else M)
+        if room >= min(each * heads, max(limit / 2, each * least)):
+            break
+        blueprint = blueprint.model_copy(update={"backbone": thinner(blueprint.backbone)})
+    return blueprint
+
+
 def narrowed(
     blueprint: Blueprint,
     limit: int,  # for the whole ensemble
@@ -56,6 +72,7 @@ def narrowed(
     shared: bool,  # whether the ensemble's members will have one backbone
 ) -> Blueprint:
     "`blueprint`, with each head as wide as its share of `limit` allows and no wider than it was."
+    blueprint = _with_room_for_heads(blueprint, limit, M, shared)
     sizes = [
         (_width(blueprint.with_heads([text], [size]), limit, M, shared), size[1])
         for text, size in zip(blueprint.architectures, blueprint.sizes, strict=True)

@@ -26,6 +26,7 @@ _LOOKS = {
     "pcdarts": ("PC-DARTS", "#56B4E9", "s"),
     "randomnas": ("RandomNAS", "#009E73", "^"),
     "mhe-sample": ("MHE-Sample", "#CC79A7", "v"),
+    "mhe-conv": ("MHE-Conv", "#B8860B", "d"),
     "mhe-rs": ("MHE-RS", "#7B3294", "D"),
     "mhe-uniform-rs": ("MHE-Uniform (RS)", "#9E9AC8", "P"),
     "mhe-fs": ("MHE-FS", "#332288", "X"),

@@ -237,9 +237,9 @@ def training_features(cache: Cache, augment: Augment) -> Features:
     return Features(views, torch.arange(len(train)), train.labels)
 
 
-def feature_maps(cache: Cache, split: Split) -> Tensor:
+def feature_maps(cache: Cache, split: Split, mirror: bool = False) -> Tensor:
     "A split's features as one tensor, (examples, channels, height, width), still on disk."
-    table = cache.table(split)
+    table = cache.table(split, mirror)
     if table.dtype == np.float16:
         table = table.astype(np.float32)
     with warnings.catch_warnings(action="ignore"):  # that it is read-only; heads never write to it
@@ -259,7 +259,8 @@ def needed(s: Settings, data: Data, searches: bool) -> list[tuple[Split, bool]]:
     "The clean splits whose features a run uses, each with whether it is mirrored."
     training = [(data.train, False)] + [(data.train, True)] * (s.augment == "flip")
     if s.pretrained and s.pretrained.frozen:
-        return [*training, (data.val, False), (data.test, False)]
+        views = (False, True) if s.mirrored else (False,)
+        return training + [(split, view) for split in (data.val, data.test) for view in views]
     shared = s.search_backbone in (None, "", s.backbone)
     return training if s.pretrained and searches and shared else []
 

@@ -7,14 +7,13 @@ __all__ = ['NetworkLearner']
 
 # %% ../../nbs/api/training/learner.ipynb #9a2c0a57
 import math
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..space.network import Network
 from .loop import Learner, total_steps
-from .muon import Muon
 
 # %% ../../nbs/api/training/learner.ipynb #3b0373ef
 class NetworkLearner(Learner[Network]):
@@ -24,10 +23,7 @@ class NetworkLearner(Learner[Network]):
         super().adopt(net)
         self._steps, self._done = total_steps(self.recipe, len(self.split)), 0
         self._mean: dict[str, Tensor] = {}
-
-    def _optimizer(self, groups: list[dict[str, Any]], options: dict[str, Any]) -> torch.optim.SGD:
-        muon = self.recipe.optimizer == "muon"
-        return Muon(groups, **options) if muon else super()._optimizer(groups, options)
+        self.validate: Callable[[], dict[str, Any]] = dict  # scores the network after an epoch
 
     def begin_epoch(self, epoch: int) -> None:
         recipe, self._done = self.recipe, self._steps // self.recipe.epochs * epoch
@@ -42,7 +38,9 @@ class NetworkLearner(Learner[Network]):
     def end_epoch(self) -> dict[str, Any]:
         if self._mean and self._done == self._steps:
             self.net.load_state_dict(self._mean, strict=False)
-        return {}
+        scores = self.validate()
+        self.net.train()
+        return scores
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"mean": self._mean}

@@ -17,14 +17,17 @@ from torch import Tensor, nn
 
 from ..data.batches import steps_per_epoch, train_batches
 from ..data.splits import Split
-from ..devices import autocast, can_fuse, clock, half_dtype, place
+from ..devices import autocast, can_fuse, clock, cpu_has_bfloat16, half_dtype, place
 from ..ensemble.losses import ensemble_loss
 from ..files import FORMAT, DamagedFile, atomic, check_format
 from ..progress import Bar, progress
 from ..seeds import seeded
 from ..settings import Recipe
+from ..space.backbone import Backbone
+from ..space.ops import Pointwise
 from ..space.pretrained import PretrainedBackbone
 from .features import Features
+from .muon import Muon
 
 # %% ../../nbs/api/training/loop.ipynb #98282629
 class Descent:
@@ -91,6 +94,9 @@ class Learner(Generic[Net]):
     def adopt(self, net: Net) -> None:
         "Train `net` from now on, with a new optimiser."
         self.net, recipe = place(net, self.device).train(), self.recipe
+        for part in net.children():
+            if isinstance(part, Backbone):
+                part.in_bfloat16 = recipe.bfloat16 and cpu_has_bfloat16(self.device)
         options = {"lr": recipe.lr, "momentum": recipe.momentum}
         options |= {"weight_decay": recipe.weight_decay}
         options |= {"nesterov": recipe.nesterov and recipe.momentum > 0}
@@ -100,6 +106,9 @@ class Learner(Generic[Net]):
         self.descend = Descent(sgd, recipe.clip)
 
     def _optimizer(self, groups: list[dict[str, Any]], options: dict[str, Any]) -> torch.optim.SGD:
+        if self.recipe.optimizer == "muon":
+            lanes = {m.weight: m.groups for m in self.net.modules() if isinstance(m, Pointwise)}
+            return Muon(groups, lanes, **options)
         return torch.optim.SGD(groups, fused=can_fuse(self.device), **options)
 
     def logits(self, images: Tensor) -> Tensor:

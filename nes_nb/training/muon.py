@@ -7,6 +7,7 @@ __all__ = ['orthogonalize', 'Muon']
 
 # %% ../../nbs/api/training/muon.ipynb #00098b10
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -27,12 +28,18 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.SGD):
     "SGD, with orthogonal steps for the convolutions in those groups whose `factor` is 1."
 
-    def __init__(self, groups: list[dict[str, Any]], **options: Any) -> None:
+    def __init__(
+        self,
+        groups: list[dict[str, Any]],
+        lanes: Mapping[Any, int] | None = None,  # for weights that stack several layers: how many
+        **options: Any,
+    ) -> None:
         self.beta: float = options["momentum"]
-        self.matrices: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        self.matrices: dict[torch.Size, list[Tensor]] = defaultdict(list)  # by one layer's shape
         for weight in (p for group in groups if group["factor"] == 1 for p in group["params"]):
             if weight.ndim == 4 and weight.shape[1] > 1:
-                self.matrices[weight.shape].append(weight)
+                rows = len(weight) // (lanes or {}).get(weight, 1)
+                self.matrices[weight[:rows].shape].append(weight)
         ours = dict.fromkeys(weight for alike in self.matrices.values() for weight in alike)
         rest = [
             group | {"params": [p for p in group["params"] if p not in ours]} for group in groups
@@ -50,7 +57,8 @@ class Muon(torch.optim.SGD):
             ]
             if pairs:
                 ahead = [g.add(m.mul_(self.beta).add_(g), alpha=self.beta) for m, g in pairs]
-                steps = orthogonalize(torch.stack(ahead).flatten(2))
+                steps = orthogonalize(torch.cat(ahead).reshape(-1, shape[0], shape[1:].numel()))
                 steps *= max(1, shape[0] / shape[1:].numel()) ** 0.5
-                for (_, gradient), step in zip(pairs, steps, strict=True):
-                    gradient.copy_(step.reshape(shape))
+                parts = steps.split([len(gradient) // shape[0] for _, gradient in pairs])
+                for (_, gradient), step in zip(pairs, parts, strict=True):
+                    gradient.copy_(step.reshape(gradient.shape))

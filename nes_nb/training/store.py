@@ -9,6 +9,7 @@ __all__ = ['VERSION', 'Record', 'Found', 'Job', 'Candidate', 'read_record', 'che
 # %% ../../nbs/api/training/store.ipynb #6f762592
 import io
 import zipfile
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from torch import Tensor
 
 from ..data.splits import Data, Split
 from ..devices import clock, computing, hardware, pick_device, place
-from ..ensemble.metrics import average
+from ..ensemble.metrics import average, evaluate
 from ..ensemble.model import blank, predict_logits
 from ..ensemble.pool import Pool
 from nes_nb.files import (
@@ -37,7 +38,7 @@ from nes_nb.files import (
 from ..seeds import seeded
 from ..settings import Pretrained, Recipe
 from ..space.heads import bare_heads
-from ..space.network import Blueprint, Network
+from ..space.network import Blueprint, Network, average_views
 from ..space.spaces import build
 from .features import Cache, feature_maps, training_features
 from .learner import NetworkLearner
@@ -216,12 +217,16 @@ def _learner(store: Store, candidate: Candidate) -> NetworkLearner:
     return NetworkLearner(net, store.data.train, recipe, store.device)
 
 
-def _inputs(store: Store, candidate: Candidate, split: Split) -> Tensor:
-    "What the trained part of the candidate is given: images, or a frozen backbone's features."
+def _predict(store: Store, candidate: Candidate, net: Network, split: Split) -> Tensor:
+    "The logits of the candidate's trained part, from images or from a frozen backbone's features."
     backbone = candidate.network.pretrained
-    if backbone and backbone.frozen:
-        return feature_maps(_cache(store, candidate), split)
-    return split.images
+    if not (backbone and backbone.frozen):
+        return predict_logits(net, split.images)
+    cache = _cache(store, candidate)
+    logits = predict_logits(net, feature_maps(cache, split))
+    if candidate.network.mirror:
+        return average_views(logits, predict_logits(net, feature_maps(cache, split, mirror=True)))
+    return logits
 
 # %% ../../nbs/api/training/store.ipynb #3d42a216
 def write_predictions(path: Path, logits: Tensor, labels: Tensor) -> None:
@@ -234,8 +239,18 @@ def write_predictions(path: Path, logits: Tensor, labels: Tensor) -> None:
 def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     data, folder = store.data, checkpoint.parent
     learner = candidate.learner(store)
-    history, net = fit(learner, candidate.seed, checkpoint), learner.net
-    logits = predict_logits(net, _inputs(store, candidate, data.val))
+    net, latest = learner.net, deque[Tensor](maxlen=1)
+
+    def validate() -> dict[str, Any]:
+        latest.append(_predict(store, candidate, net, data.val))
+        if not latest[0].isfinite().all():
+            return {}
+        scores = evaluate(latest[0], data.val.labels)
+        return {"val_nll": scores["nll"], "val_error": scores["error"]}
+
+    learner.validate = validate
+    history = fit(learner, candidate.seed, checkpoint)
+    logits = latest[0] if latest else _predict(store, candidate, net, data.val)
     if not logits.isfinite().all():
         raise Diverged("The trained network predicts NaN. The likely cause is too high an lr.")
     earlier = _sound(read_tensors, folder / "val.safetensors", "logits")
@@ -300,7 +315,7 @@ def predictions(store: Store, candidate: Candidate, split: Split, name: str = "l
         return found[name]
     net = place(_trained(store, candidate), store.device)
     with computing(candidate.recipe.threads, candidate.recipe.deterministic):
-        logits = predict_logits(net, _inputs(store, candidate, split))
+        logits = _predict(store, candidate, net, split)
         write_predictions(path, logits, split.labels)
     return read_tensors(path, name)[name]
 

@@ -30,9 +30,17 @@ def test_the_darts_space_follows_the_dataset(dataset, sizes):
     assert (s.population, s.parents) == (50, 10)
 
 
-def test_only_strong_leaves_the_papers_recipe():
-    newer = {name: resolve(preset=name) for name in PRESETS}
-    assert [name for name, s in newer.items() if s.optimizer != "sgd" or s.average] == ["strong"]
+@pytest.mark.parametrize("preset", PRESETS)
+def test_what_a_user_sets_is_not_undone_by_the_presets_other_values(preset):
+    assert resolve(preset=preset, backbone="stem").search_backbone is None
+    assert resolve(preset=preset, final_divisor=4).divisor == 4
+    assert resolve(preset=preset, final_divisor=4, divisor=2).divisor == 2  # DrNAS refuses it
+    assert not resolve(preset=preset, augment="none").mirrored
+
+
+def test_a_frozen_backbone_keeps_its_own_recipe():
+    ours, earlier = (resolve(preset=name, backbone="a:b") for name in ("quick", "quick-0.1"))
+    assert ours.digest({"mirror"}) == earlier.digest() and not ours.mirrored
 
 
 def test_unset_values_take_the_presets_and_set_ones_win():

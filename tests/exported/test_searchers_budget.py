@@ -15,7 +15,7 @@ PACE = Pace(single=(1e-3, 3e-4), multi=(3e-3, 1e-3), search=1e-2)
 
 def test_an_estimate_worked_by_hand(tiny):
     s = settings_for("mhe-fs", epochs=10, pool_size=5)
-    single, multi = 10 * (64e-3 + 0.05) + 60 * 3e-4, 10 * (64 * 3e-3 + 0.05) + 60 * 1e-3
+    single, multi = 10 * (64e-3 + 0.05 + 60 * 3e-4), 10 * (64 * 3e-3 + 0.05 + 60 * 1e-3)
     load = Load(Store("unused", tiny), Pace(PACE.single, PACE.multi), parallel=2)
     assert estimate(s, load) == pytest.approx(5 + 15 + 3 * single + multi + 50 * 1e-3)
 

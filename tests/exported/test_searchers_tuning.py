@@ -83,6 +83,7 @@ def test_budgets_and_ranges():
     paper = resolve("drnas", "paper")
     assert [tuple(b.values()) for b in budgets(paper, Tuning())] == [(6, 11), (17, 33), (50, 100)]
     assert [*ranges_for(paper, Tuning()).values()][4:] == [(10, 40), (1, 2)]
+    assert ranges_for(resolve(), Tuning(ranges={"depth": (10, 22)}))["depth"] == (10, 22)
     bare = resolve("randomnas", "smoke", backbone="stem")
     assert [*ranges_for(bare, Tuning())] == ["search_lr", "search_weight_decay"]
 

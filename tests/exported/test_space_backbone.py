@@ -14,16 +14,27 @@ def test_the_papers_backbone_has_the_known_size():
     assert backbone.channels == 64
 
 
-@pytest.mark.parametrize("name", ["", "resnet", "wrn-4-1", "wrn-20-2", "wrn-16-0", "wrn-16"])
+def test_a_plain_stack_has_the_layers_that_its_name_lists():
+    backbone = make_backbone("conv-4p-6-8p", 3)
+    assert count_parameters(backbone) == 9 * (3 * 4 + 4 * 6 + 6 * 8) + 2 * (4 + 6 + 8)
+    assert backbone(torch.randn(2, 3, 9, 1)).shape == (2, backbone.channels, 3, 1)
+    assert backbone.channels == 8
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["", "resnet", "wrn-4-1", "wrn-20-2", "wrn-16-0", "wrn-16", "conv", "conv-0", "conv-8pp"],
+)
 def test_bad_names_are_refused(name):
     with pytest.raises(ValueError, match="6n"):
         check_backbone(name)
 
 
+@pytest.mark.parametrize("name", ["wrn-10-1", "conv-8p-8"])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_features_are_channels_last(channels):
+def test_features_are_channels_last(channels, name):
     images = torch.zeros(2, channels, 7, 7, dtype=torch.uint8)
-    features = make_backbone("wrn-10-1", channels)(Normalize(channels)(images))
+    features = make_backbone(name, channels)(Normalize(channels)(images))
     assert features.is_contiguous(memory_format=torch.channels_last)
 
 

@@ -33,3 +33,12 @@ def test_a_shared_backbone_counts_once():
     assert narrowed(three, limit, 3, shared=True) == three
     with pytest.raises(ValueError, match="3 backbones can need"):
         narrowed(one, limit, 3, shared=False)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_plain_backbone_leaves_half_of_a_tight_limit_to_the_heads(shared):
+    wide = member("heads", HEAVIEST["heads"], 16).model_copy(update={"backbone": "conv-64p-64"})
+    backbone, head = parameter_counts(narrowed(wide, 30_000, 3, shared))
+    backbones = backbone * (1 if shared else 3)
+    assert 10_000 < backbones <= 15_000 and backbones + 3 * head <= 30_000
+    assert narrowed(wide, 10**6, 3, shared) == wide

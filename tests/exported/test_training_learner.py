@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from nes_nb.training.loop import fit
+from nes_nb.training.store import network, train
 
 
 def watched(context, killed_at=None):
@@ -36,3 +37,37 @@ def test_the_result_is_the_mean_of_the_last_steps_resumed_or_not(make_context, t
     fit(resumed, 0, tmp_path / "b.pt")
     assert (len(seen), len(rest)) == (6, 2)
     torch.testing.assert_close(resumed.net.state_dict(), whole.net.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("asked", "hardware", "dtype"),
+    [(True, True, torch.bfloat16), (True, False, torch.float32), (False, True, torch.float32)],
+)
+def test_bfloat16_is_for_the_backbones_training_where_the_processor_has_it(
+    asked, hardware, dtype, make_context, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: hardware)
+    context, seen = make_context(bfloat16=asked, backbone="conv-4p-4", cells=1), []
+    learner, batch = context.draw(0, 2).learner(context.store), context.data.train.take(slice(8))
+    for layer in (learner.net.backbone.layers[0], learner.net.heads[0].classifier):
+        layer.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    learner.step(batch.images, batch.labels)
+    learner.net.eval()(batch.images)
+    assert seen == [dtype, torch.float32, torch.float32, torch.float32]
+    for parameter in learner.net.backbone.parameters():
+        assert parameter.dtype == parameter.grad.dtype == torch.float32 and parameter.grad.any()
+
+
+def test_each_epoch_is_validated_and_that_changes_no_weight(make_context, tmp_path):
+    context = make_context(epochs=3, average=0.5, mirror=True, cells=1)
+    candidate, val = context.draw(0, 2), context.data.val
+    history = train(context.store, candidate)["history"]
+    unwatched = candidate.learner(context.store)
+    fit(unwatched, candidate.seed, tmp_path / "a.pt")
+    ours = network(context.store, candidate)
+    torch.testing.assert_close(ours.state_dict(), unwatched.net.state_dict(), rtol=0, atol=0)
+    probs = ours(val.images).softmax(2).mean(0).detach()
+    nll = -probs[torch.arange(len(val)), val.labels].log().mean().item()
+    assert history[-1]["val_nll"] == pytest.approx(nll, abs=1e-5)
+    assert history[-1]["val_error"] == pytest.approx((probs.argmax(1) != val.labels).float().mean())
+    assert len({line["val_nll"] for line in history}) == 3

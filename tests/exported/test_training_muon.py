@@ -24,3 +24,17 @@ def test_steps_agree_with_pytorchs_muon_and_sgd():
             optimizer.step()
     for a, b in zip(ours, theirs, strict=True):
         torch.testing.assert_close(a.flatten(), b.flatten(), atol=0.01, rtol=0)
+
+
+def test_stacked_layers_move_as_they_would_apart():
+    with seeded(0):
+        start, gradient = torch.randn(2, 12, 4, 1, 1)
+    stacked, apart = start.clone(), [lane.clone() for lane in start.chunk(3)]
+    for weights, lanes in [([stacked], {stacked: 3}), (apart, None)]:
+        muon = Muon([{"params": weights, "factor": 1}], lanes, lr=0.5, momentum=0.9, weight_decay=0)
+        for weight, part in zip(weights, gradient.chunk(len(weights)), strict=True):
+            weight.grad = part.clone()
+            muon.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        muon.step()
+    torch.testing.assert_close(stacked, torch.cat(apart))
+    assert not stacked.equal(start)
