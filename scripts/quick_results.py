@@ -1,45 +1,61 @@
-"""Compare the one-shot searchers with the random control at the quick preset.
+"""Make nbs/results/quick.csv: the default job with M=5, beside plain PyTorch given the same time.
 
-Writes one row a run to nbs/results/quick.csv, and prints the README's table. Each run uses one
-thread, so that two go side by side. It resumes when interrupted.
+Run it on a quiet Linux machine. Each seed takes about ten minutes, and a stopped run goes on with
+the next seed. Delete runs/quick.csv to start again.
 """
 
-from concurrent.futures import ProcessPoolExecutor
-from itertools import product
-from multiprocessing import get_context
+import os
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
-from scipy import stats
+import torch
+from plain_ensemble import plain_ensemble
 
 import nes_nb as nes
+from nes_nb.devices import cpu_has_bfloat16, hardware
+from nes_nb.study.tables import paired, summarize
 
-METHODS = ("drnas", "pcdarts", "randomnas", "mhe-sample")
-SEEDS = range(3)
-TABLE = Path(__file__).resolve().parent.parent / "nbs/results/quick.csv"
+ROOT = Path(__file__).resolve().parent.parent
+SEEDS = range(20, 25)  # none of them played a part in a setting
 
 
-def measure(seed: int, method: str) -> dict[str, object]:
-    run = nes.search(method=method, M=5, seed=seed, threads=1, device="cpu", progress=False)
+def main_job(seed: int) -> dict[str, float]:
+    """The papermill command with an empty store: its metrics, seconds and peak memory."""
+    command = [sys.executable, "-m", "papermill", ROOT / "nbs/05_search.ipynb", "out.ipynb"]
+    command += ["-p", "M", "5", "-p", "seed", str(seed), "-p", "device", "cpu"]
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            sys.exit("The main job failed.")
+        (result,) = Path(folder).glob("runs/*/result.json")
+        run = nes.Run(result.parent)
     metrics = {name: run.metrics["test"][name] for name in ("nll", "error", "ece")}
-    return {"method": method, "seed": seed, **metrics, "parameters": run.result["parameters"]}
-
-
-def interval(values: pd.Series) -> str:
-    """The mean and its 95% t interval."""
-    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
-    return f"{values.mean():.4f} ± {half:.4f}"
+    cost = {"seconds": seconds, "search_seconds": run.result["seconds"]["search"]}
+    return metrics | cost | {"parameters": run.result["parameters"], "GB": usage.ru_maxrss / 2**20}
 
 
 def main() -> None:
-    with ProcessPoolExecutor(2, get_context("spawn")) as processes:
-        runs = [processes.submit(measure, *pair) for pair in product(SEEDS, METHODS)]
-        table = pd.DataFrame([run.result() for run in runs])
-    TABLE.parent.mkdir(exist_ok=True)
-    table.round(5).to_csv(TABLE, index=False)
-    control = table[table.method == "mhe-sample"].set_index("seed").nll
-    table["nll less the control's"] = table.nll - table.seed.map(control)
-    print(table.drop(columns="seed").groupby("method", sort=False).agg(interval).to_string())
+    kept, cpu = ROOT / "runs/quick.csv", torch.device("cpu")
+    kept.parent.mkdir(exist_ok=True)
+    rows = pd.read_csv(kept).to_dict("records") if kept.exists() else []
+    for seed in sorted(set(SEEDS) - {row["seed"] for row in rows}):
+        shared = {"M": 5, "seed": seed, **hardware(cpu), "bfloat16": cpu_has_bfloat16(cpu)}
+        ours = main_job(seed)
+        plain = plain_ensemble(nes.load_data(), ours["seconds"], seed)
+        rows.append({"method": "drnas"} | shared | ours)
+        rows.append({"method": "plain"} | shared | plain | {"seconds": ours["seconds"]})
+        pd.DataFrame(rows).to_csv(kept, index=False)
+    table = pd.DataFrame(rows)
+    table.to_csv(ROOT / "nbs/results/quick.csv", index=False, float_format="%.6g")
+    table["gap"] = paired(table, "plain")
+    columns = ["nll", "error", "ece", "parameters", "seconds"]
+    print(summarize(table, ["method"], *columns, gap=("NLL less plain", "+.3f")).to_string())
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ def test_a_full_disk_is_named_and_loses_nothing(
     shutil.rmtree(member)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         epochs.stop = done
-        patch.setattr("nes_nb.training.store.predict_logits", lambda *_: loop._epoch(0, 0, 0))
+        patch.setattr("nes_nb.training.store.write_tensors", lambda *_: loop._epoch(0, 0, 0))
         nes.search(tiny, **GIVEN, run_dir="run")
     files = {path: path.read_bytes() for path in Path("store").rglob("*.*")}
     with pytest.raises(OSError, match=f"No room to write {member / name}.*same"), room_for(4096):

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from scipy.special import stdtrit
 from torch import Tensor
 
 from ..ensemble.metrics import average
@@ -49,6 +48,8 @@ def train_control(context: Context) -> Control | None:
 # %% ../../nbs/api/analysis/control.ipynb #b60f2eba
 def paired_gain(ours: Tensor, theirs: Tensor) -> tuple[float, list[float] | None]:
     "The mean of `theirs - ours` over images, and its 95% interval if there are several."
+    from scipy.special import stdtrit
+
     gains = theirs.double() - ours.double()
     mean, n = gains.mean().item(), len(gains)
     if n < 2:

@@ -35,7 +35,8 @@ def mhe_rs(context: Context) -> Choice:
 def separable(cell: Cell, rng: np.random.Generator) -> Cell:
     "`cell` with a random separable convolution on every edge."
     ops = rng.choice(["sep_conv_3x3", "sep_conv_5x5"], len(cell.edges))
-    return Cell(tuple((op, source) for op, (_, source) in zip(ops, cell.edges, strict=True)))
+    edges = tuple((op, source) for op, (_, source) in zip(ops, cell.edges, strict=True))
+    return Cell(edges, cell.concat)
 
 
 def mhe_conv(context: Context) -> Choice:
