@@ -25,7 +25,7 @@ from .analysis.report import write_run
 from .analysis.run import PREDICTIONS, Run
 from .data.images import MAX_SIZE
 from .data.load import Source, load_data
-from .data.mirroring import mirroring_misleads
+from .data.mirroring import unmirrored
 from .data.named import DATASETS
 from .data.shift import check_frost, frost_hashes
 from .data.splits import Data, Split
@@ -237,24 +237,23 @@ class _Call:
     notes: list[str]
 
 
-def _unmirrored(inputs: Inputs) -> tuple[Inputs, list[str]]:
+def _unmirrored(inputs: Inputs, options: dict[str, Any]) -> tuple[Inputs, list[str]]:
     "The inputs without the preset's mirroring, and a note on that, if it would confuse classes."
-    s = inputs.settings
-    if not (s.mirrored and mirroring_misleads(inputs.data.train)):
+    s = unmirrored(inputs.settings, inputs.data.train, options)
+    if s.augment == inputs.settings.augment:
         return inputs, []
-    augment = "none" if s.augment == "flip" else "shift"
     note = (
-        f"Left and right seem to matter to these classes, so augment is {augment!r}, which does "
-        f"not mirror. Set augment={s.augment!r} to mirror all the same."
+        f"Left and right seem to matter to these classes, so augment is {s.augment!r}, which does "
+        f"not mirror. Set augment={inputs.settings.augment!r} to mirror all the same."
     )
-    return replace(inputs, settings=s.model_copy(update={"augment": augment})), [note]
+    return replace(inputs, settings=s), [note]
 
 
 def _load(source: Source, settings: Settings, where: Placement, options: dict[str, Any]) -> _Call:
     module = options.get("backbone")
     module = module if isinstance(module, nn.Module) else None
     inputs = inputs_for(source, settings, where, "train_size" in options, module)
-    inputs, notes = (inputs, []) if "augment" in options else _unmirrored(inputs)
+    inputs, notes = _unmirrored(inputs, options)
     ood = load_outside(settings.ood, inputs.data, where.data_dir, where.skip_unreadable)
     identity = _Identity(
         settings=inputs.settings,
@@ -362,8 +361,10 @@ def search(
     with nullcontext() if where.progress else silence():
         start = time.perf_counter()
         tell(f"{method} with M={settings.M}, on {_describe(where, device)}.")
-        call = _begun_earlier(data, preset, settings_at, where, options)
-        run = _run(call or _load(data, settings, where, options), where, device, start)
+        call = _load(data, settings, where, options)
+        if where.run_dir or not call.folder.exists():
+            call = _begun_earlier(data, preset or "quick", settings_at, where, options) or call
+        run = _run(call, where, device, start)
         tell(repr(run))
     return run
 

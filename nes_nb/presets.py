@@ -30,7 +30,7 @@ _SMOKE: Layers = {
 }
 
 # %% ../nbs/api/presets.ipynb #2d3b134c
-_SEARCH = {"search_optimizer": "muon", "search_batch_size": 64, "warmup": 0.5, "arch_lr": 0.03}
+_SEARCH = {"search_optimizer": "muon", "search_batch_size": 64, "warmup": 0.5}
 _SEARCH |= {"divisor": 2, "final_divisor": 1}
 
 # %% ../nbs/api/presets.ipynb #c377d512
@@ -63,8 +63,7 @@ _STUDY: Layers = {
     "heads": {"backbone": "conv-16p", "channels": 16, "cells": 1},
     "darts": {"channels": 4, "cells": 3, "image_size": 12, "epochs": 5},
     "nb201": {"channels": 8, "cells": 1, "image_size": 12, "epochs": 5},
-    "one-shot": _SEARCH
-    | {"search_epochs": 8, "search_size": 3000}
+    "one-shot": {"search_epochs": 8, "search_size": 3000, "warmup": 0.25, "arch_lr": 0.03}
     | {"samples": 100, "score_batches": 4, "finalists": 5},
     "pool": {"pool_size": 24, "population": 8, "parents": 3, "brood": 2},
     "pcdarts": _WINDOW,
@@ -73,6 +72,7 @@ _STUDY: Layers = {
     "headwise": {"search_epochs": 20, "samples": 24, "score_batches": 8},
     "head-pool": {"pool_size": 10, "base_heads": 1, "head_epochs": 2, "population": 4}
     | {"joint_epochs": 4, "warm_lr_factor": 0.5},
+    "scratch one-shot": _SEARCH,
     "frozen": {"head_epochs": None},
 }
 
@@ -115,6 +115,12 @@ _PAPER: Layers = {
 PRESETS = {"smoke": _SMOKE, "quick": _QUICK, "study": _STUDY, "strong": _STRONG, "paper": _PAPER}
 
 # %% ../nbs/api/presets.ipynb #7a792162
+def _less_stand_ins(layer: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    "`layer`, less the search's own backbone or batch size where the user set the network's."
+    unwanted = {f"search_{name}" for name in ("backbone", "batch_size") if name in given}
+    return {name: value for name, value in layer.items() if name not in unwanted}
+
+
 def resolve(
     method: str = "drnas",
     preset: str = "quick",
@@ -139,9 +145,7 @@ def resolve(
             values |= layers.get(layer, {})
     elif space == "heads":
         for layer in ("scratch", f"scratch {kind}"):
-            values |= layers.get(layer, {})
-        if "backbone" in given:  # a preset's stand-in is for its own backbone
-            values.pop("search_backbone", None)
+            values |= _less_stand_ins(layers.get(layer, {}), given)
     settings = checked(Settings, values | given)
     if "divisor" not in given and settings.final_divisor > settings.divisor:
         settings = settings.model_copy(update={"divisor": settings.final_divisor})

@@ -156,7 +156,15 @@ def test_an_old_run_says_so_and_does_not_stand_in_for_another_call(in_tmp):
     finished = RELEASES["0.1.0"]["finished"]
     with pytest.warns(UserWarning, match="began with the presets of nes_nb 0.1"):
         nes.search(**finished["pool"]["call"])
+    default = finished["default folder"]
+    assert nes.search(**default["call"], preset=None).folder == Path(default["folder"])
     with pytest.raises(ValueError, match="holds a run with other settings"):
         nes.search(**finished["pool"]["call"], epochs=1)
     call = finished["darts"]["call"] | {"data": "photos", "workers": 1, "figures": False}
     assert nes.search(**call).result["dataset"]["name"] == "photos"
+
+
+def test_a_run_at_an_old_preset_does_not_hide_todays(tiny, in_tmp):
+    given = {"method": "mhe-sample", "M": 1, "epochs": 1, "threads": 1, "figures": False}
+    today, old = (nes.search(tiny, preset=name, **given) for name in ("quick", "quick-0.1"))
+    assert nes.search(tiny, **given).folder == today.folder != old.folder

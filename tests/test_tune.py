@@ -88,3 +88,10 @@ def test_a_killed_tuning_ends_like_an_unbroken_one_with_other_workers():
 
 if __name__ == "__main__":
     tuned(sys.argv[1])
+
+
+def test_a_wideresnet_can_stand_in_for_a_plain_backbone(tiny):
+    settings = resolve("pcdarts", "quick", M=1, epochs=1, search_epochs=2, threads=1)
+    context = Context(settings, Workers(Store("store", tiny, "cpu")))
+    table = tune(context, Tuning(trials=1, rungs=1, ranges={"depth": (10, 16)}))
+    assert table[["depth", "width", "status"]].values.tolist() == [[10, 1, "finished"]]

@@ -67,12 +67,12 @@ class Picture:
 
 
 def _picture(path: Path, draw: Callable[[], list["Axes"]]) -> Picture:
-    if missing := [file for file in (path, path.with_suffix(".pdf")) if not file.exists()]:
+    if not path.exists():
         import matplotlib.pyplot as plt
 
         figure = draw()[0].get_figure()
         assert isinstance(figure, plt.Figure)  # type: ignore[attr-defined]
-        for file in missing:
+        for file in (path.with_suffix(".pdf"), path):
             with atomic(file) as temporary:
                 figure.savefig(temporary, dpi=90)
         plt.close(figure)

@@ -90,6 +90,8 @@ History = Sequence[dict[str, Any]]  # one line an epoch
 class Searcher(Learner[Net]):
     "Trains a supernet on one half of the training images, and judges cells on the other."
 
+    takes_muon = True
+
     def __init__(self, search: Search, data: Data | Features, device: torch.device) -> None:
         self.search, self.strategy = search, search.strategy
         if (count := len(data.train if isinstance(data, Data) else data)) < 4:

@@ -37,6 +37,8 @@ def without(
 class Perturber(Learner[Supernet]):
     "A supernet whose mixture is being decided, edge by edge."
 
+    takes_muon = True
+
     def __init__(self, searcher: Searcher[Any], ops: Tensor, edges: Tensor | None) -> None:
         recipe = searcher.recipe.model_copy(update={"lr": searcher.recipe.lr / 10})
         super().__init__(copy.deepcopy(searcher.net), searcher.split, recipe, searcher.device)

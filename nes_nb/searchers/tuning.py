@@ -54,6 +54,7 @@ RATES: Ranges = {
     "arch_weight_decay": (1e-5, 1e-2),
 }
 _STEPS = {"depth": (10, 6), "width": (1, 1)}  # the least value, and the gap between values
+_SMALLEST: Config = {"depth": 10, "width": 1}
 _METHODS = ("pcdarts", "drnas", "randomnas")
 
 # %% ../../nbs/api/searchers/tuning.ipynb #4fee995a
@@ -74,7 +75,7 @@ def ranges_for(s: Settings, tuning: Tuning) -> Ranges:
     "The lowest and highest value of each setting that is tuned."
     now = untuned(s)
     if {"depth", "width"} & tuning.ranges.keys() and s.backbone.startswith("conv-"):
-        now = {"depth": 10, "width": 1} | now  # a WideResNet stands in for it
+        now = _SMALLEST | now  # a WideResNet stands in for it
     sizes = {"depth": (10, max(16, now.get("depth", 0))), "width": (1, max(2, now.get("width", 0)))}
     for name, (low, high) in tuning.ranges.items():
         if name not in now:
@@ -257,7 +258,8 @@ def tune(context: Context, tuning: Tuning) -> pd.DataFrame:
     def score(configs: Sequence[Config], rung: int) -> list[Record]:
         return retrained(context, configs, rungs[rung])
 
-    return pd.DataFrame(hyperband(score, ranges, tuning, len(rungs), s.seed, untuned(s)))
+    first = {name: (_SMALLEST | untuned(s))[name] for name in ranges}
+    return pd.DataFrame(hyperband(score, ranges, tuning, len(rungs), s.seed, first))
 
 # %% ../../nbs/api/searchers/tuning.ipynb #540ed2dd
 def incumbent(table: pd.DataFrame) -> dict[str, Any]:

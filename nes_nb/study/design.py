@@ -20,6 +20,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..data.mirroring import unmirrored
 from ..ensemble.metrics import evaluate
 from ..ensemble.model import blank
 from ..job import inputs_for
@@ -130,8 +131,11 @@ def _plans(design: Design, trials: Sequence[Trial]) -> list[Plan]:
     settings = [design.settings(trial) for trial in trials]
     if any(s.asynchronous or s.time_limit for s in settings):
         raise ValueError("A study plans its work ahead. Unset asynchronous and time_limit.")
-    policies = [trial.policy or method_named(trial.method).policy for trial in trials]
-    return [(policy, *design.open(s)) for policy, s in zip(policies, settings, strict=True)]
+    plans = []
+    for trial, (s, store) in zip(trials, map(design.open, settings), strict=True):
+        s = unmirrored(s, store.data.train, {*design.options, *trial.options})
+        plans.append((trial.policy or method_named(trial.method).policy, s, store))
+    return plans
 
 
 def planned(design: Design, trials: Sequence[Trial]) -> dict[Job, Store]:

@@ -19,11 +19,13 @@ from .loop import Learner, total_steps
 class NetworkLearner(Learner[Network]):
     "Trains a network."
 
+    takes_muon = True
+
     def adopt(self, net: Network) -> None:
         super().adopt(net)
         self._steps, self._done = total_steps(self.recipe, len(self.split)), 0
         self._mean: dict[str, Tensor] = {}
-        self.validate: Callable[[], dict[str, Any]] = dict  # scores the network after an epoch
+        self.validation_scores: Callable[[], dict[str, Any]] = dict  # the store fills this in
 
     def begin_epoch(self, epoch: int) -> None:
         recipe, self._done = self.recipe, self._steps // self.recipe.epochs * epoch
@@ -38,7 +40,7 @@ class NetworkLearner(Learner[Network]):
     def end_epoch(self) -> dict[str, Any]:
         if self._mean and self._done == self._steps:
             self.net.load_state_dict(self._mean, strict=False)
-        scores = self.validate()
+        scores = self.validation_scores()
         self.net.train()
         return scores
 

@@ -87,6 +87,8 @@ Net = TypeVar("Net", bound=nn.Module)
 class Learner(Generic[Net]):
     "A network, its optimiser and its training images."
 
+    takes_muon = False  # whether it follows the recipe's `optimizer`, or always uses SGD
+
     def __init__(self, net: Net, split: Examples, recipe: Recipe, device: torch.device) -> None:
         self.split, self.recipe, self.device = split.to(device), recipe, device
         self.adopt(net)
@@ -106,7 +108,7 @@ class Learner(Generic[Net]):
         self.descend = Descent(sgd, recipe.clip)
 
     def _optimizer(self, groups: list[dict[str, Any]], options: dict[str, Any]) -> torch.optim.SGD:
-        if self.recipe.optimizer == "muon":
+        if self.takes_muon and self.recipe.optimizer == "muon":
             lanes = {m.weight: m.groups for m in self.net.modules() if isinstance(m, Pointwise)}
             return Muon(groups, lanes, **options)
         return torch.optim.SGD(groups, fused=can_fuse(self.device), **options)

@@ -38,6 +38,11 @@ def test_what_a_user_sets_is_not_undone_by_the_presets_other_values(preset):
     assert not resolve(preset=preset, augment="none").mirrored
 
 
+@pytest.mark.parametrize("preset", ["quick", "study", "strong"])
+def test_a_smaller_batch_reaches_the_search(preset):
+    assert resolve(preset=preset, batch_size=8).search_batch_size is None
+
+
 def test_a_frozen_backbone_keeps_its_own_recipe():
     ours, earlier = (resolve(preset=name, backbone="a:b") for name in ("quick", "quick-0.1"))
     assert ours.digest({"mirror"}) == earlier.digest() and not ours.mirrored
