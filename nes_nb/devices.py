@@ -61,10 +61,18 @@ def autocast(device: torch.device) -> torch.autocast:
     dtype = half_dtype(device)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
-# %% ../nbs/api/devices.ipynb #68d9fb41
+# %% ../nbs/api/devices.ipynb #ad15acd2
 def cpu_has_bfloat16(device: torch.device) -> bool:
-    "Whether `device` is a processor with bfloat16 in hardware."
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    "Whether `device` is a processor that computes faster in bfloat16."
+    if device.type != "cpu" or not torch.cpu._is_avx512_bf16_supported():
+        return False
+    return torch.cpu._is_amx_tile_supported() or bool(re.search(r"AMD\b", _processor()))
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return model[1] if model else platform.processor() or platform.machine()
 
 # %% ../nbs/api/devices.ipynb #ceb2f3c1
 _LESS_MEMORY = (
@@ -106,10 +114,8 @@ def clock(device: torch.device) -> float:
 # %% ../nbs/api/devices.ipynb #636111d0
 def hardware(device: torch.device) -> dict[str, str | int]:
     "The processor, PyTorch's thread count and the GPU, if `device` is one."
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return {
-        "cpu": model[1] if model else platform.processor() or platform.machine(),
+        "cpu": _processor(),
         "threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
     }

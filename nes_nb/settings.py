@@ -56,7 +56,7 @@ class Recipe(Frozen):
     drop_path: Share = 0  # reached at the end of training, rising from 0
     channel_dropout: Share = 0
     backbone_lr_factor: Positive = 0.1  # a fine-tuned backbone learns at this times lr
-    bfloat16: bool = False  # train a built-in backbone in it, on a CPU that has it in hardware
+    bfloat16: bool = False  # train a built-in backbone in it, on a CPU where that is faster
     threads: Whole = 0  # CPU threads for one network; 0 for all
     deterministic: bool = False  # exact repeats on a GPU too, at some cost in speed
 

@@ -3,13 +3,31 @@
 import pytest
 import torch
 
-from nes_nb.devices import computing, pick_device
+from nes_nb.devices import computing, cpu_has_bfloat16, pick_device
 
 
 @pytest.mark.parametrize(("name", "cause"), [("cuda:99", "CUDA GPU"), ("gpu", "Unknown device")])
 def test_a_device_that_is_not_there_is_refused(name, cause):
     with pytest.raises(ValueError, match=cause):
         pick_device(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "instructions", "amx", "faster"),
+    [
+        ("AMD EPYC 9654", True, False, True),
+        ("AMD EPYC 7763", False, False, False),
+        ("Intel(R) Xeon(R) Platinum 8480+", True, True, True),
+        ("Intel(R) Xeon(R) Processor", True, False, False),
+        ("AMD64 Family 6 Model 143, GenuineIntel", True, False, False),
+    ],
+)
+def test_bfloat16_goes_by_the_processor(name, instructions, amx, faster, monkeypatch):
+    monkeypatch.setattr("nes_nb.devices._processor", lambda: name)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    assert cpu_has_bfloat16(torch.device("cpu")) == faster
+    assert not cpu_has_bfloat16(torch.device("cuda"))
 
 
 def test_running_out_of_memory_names_the_settings_that_help():

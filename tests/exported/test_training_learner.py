@@ -46,7 +46,8 @@ def test_the_result_is_the_mean_of_the_last_steps_resumed_or_not(make_context, t
 def test_bfloat16_is_for_the_backbones_training_where_the_processor_has_it(
     asked, hardware, dtype, make_context, monkeypatch
 ):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: hardware)
+    for check in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.setattr(torch.cpu, check, lambda: hardware)
     context, seen = make_context(bfloat16=asked, backbone="conv-4p-4", cells=1), []
     learner, batch = context.draw(0, 2).learner(context.store), context.data.train.take(slice(8))
     for layer in (learner.net.backbone.layers[0], learner.net.heads[0].classifier):
