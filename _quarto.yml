@@ -100,9 +100,9 @@ website:
           - nbs/api/training/store.ipynb
           - nbs/api/training/features.ipynb
           - nbs/api/training/workers.ipynb
-          - nbs/api/training/crews.ipynb
-          - nbs/api/training/cluster.ipynb
-          - nbs/api/training/upkeep.ipynb
+          - nbs/api/training/executors.ipynb
+          - nbs/api/training/slurm.ipynb
+          - nbs/api/training/maintenance.ipynb
       - section: Methods
         contents:
           - nbs/api/searchers/context.ipynb
@@ -116,15 +116,15 @@ website:
           - nbs/api/searchers/perturbation.ipynb
           - nbs/api/searchers/hessian.ipynb
           - nbs/api/searchers/nes.ipynb
-          - nbs/api/searchers/births.ipynb
-          - nbs/api/searchers/deepens.ipynb
+          - nbs/api/searchers/asynchronous.ipynb
+          - nbs/api/searchers/baselines.ipynb
           - nbs/api/searchers/mhe.ipynb
           - nbs/api/searchers/headpool.ipynb
           - nbs/api/searchers/headwise.ipynb
           - nbs/api/searchers/bayes.ipynb
           - nbs/api/searchers/joint.ipynb
           - nbs/api/searchers/methods.ipynb
-          - nbs/api/searchers/budget.ipynb
+          - nbs/api/job/time_limit.ipynb
           - nbs/api/searchers/tuning.ipynb
       - section: Data
         contents:
@@ -132,19 +132,19 @@ website:
           - nbs/api/data/load.ipynb
           - nbs/api/data/images.ipynb
           - nbs/api/data/profiles.ipynb
-          - nbs/api/data/folders.ipynb
-          - nbs/api/data/sheets.ipynb
-          - nbs/api/data/tables.ipynb
-          - nbs/api/data/arrays.ipynb
-          - nbs/api/data/npz.ipynb
-          - nbs/api/data/items.ipynb
-          - nbs/api/data/listing.ipynb
-          - nbs/api/data/decoding.ipynb
+          - nbs/api/data/readers/folders.ipynb
+          - nbs/api/data/readers/sheets.ipynb
+          - nbs/api/data/readers/tables.ipynb
+          - nbs/api/data/readers/arrays.ipynb
+          - nbs/api/data/readers/npz.ipynb
+          - nbs/api/data/readers/items.ipynb
+          - nbs/api/data/readers/listing.ipynb
+          - nbs/api/data/readers/decoding.ipynb
           - nbs/api/data/mapped.ipynb
           - nbs/api/data/review.ipynb
-          - nbs/api/data/named.ipynb
-          - nbs/api/data/copies.ipynb
-          - nbs/api/data/formats.ipynb
+          - nbs/api/data/readers/named.ipynb
+          - nbs/api/data/readers/downloads.ipynb
+          - nbs/api/data/readers/formats.ipynb
           - nbs/api/data/batches.ipynb
           - nbs/api/data/mirroring.ipynb
       - section: Shift
@@ -160,23 +160,23 @@ website:
           - nbs/api/data/corruptions/digital.ipynb
       - section: Analysis
         contents:
-          - nbs/api/analysis/control.ipynb
-          - nbs/api/analysis/report.ipynb
-          - nbs/api/analysis/run.ipynb
-          - nbs/api/analysis/outside.ipynb
-          - nbs/api/analysis/request.ipynb
-          - nbs/api/analysis/predict.ipynb
-          - nbs/api/analysis/offers.ipynb
-          - nbs/api/analysis/figures.ipynb
-          - nbs/api/analysis/plots.ipynb
-          - nbs/api/analysis/diagrams.ipynb
-          - nbs/api/analysis/gallery.ipynb
-          - nbs/api/analysis/style.ipynb
-          - nbs/api/analysis/benchmark.ipynb
-          - nbs/api/analysis/scaling.ipynb
-          - nbs/api/analysis/stages.ipynb
-          - nbs/api/analysis/overhead.ipynb
-          - nbs/api/analysis/profiling.ipynb
+          - nbs/api/job/control.ipynb
+          - nbs/api/job/report.ipynb
+          - nbs/api/job/run.ipynb
+          - nbs/api/data/ood.ipynb
+          - nbs/api/job/request.ipynb
+          - nbs/api/job/predict.ipynb
+          - nbs/api/job/reselect.ipynb
+          - nbs/api/plots/run.ipynb
+          - nbs/api/plots/ensemble.ipynb
+          - nbs/api/plots/networks.ipynb
+          - nbs/api/plots/data.ipynb
+          - nbs/api/plots/style.ipynb
+          - nbs/api/bench/steps.ipynb
+          - nbs/api/bench/workers.ipynb
+          - nbs/api/bench/pipeline.ipynb
+          - nbs/api/bench/overhead.ipynb
+          - nbs/api/bench/profiling.ipynb
       - section: Studies
         contents:
           - nbs/api/study/plan.ipynb
@@ -187,7 +187,7 @@ website:
       - section: Basics
         contents:
           - nbs/api/init.ipynb
-          - nbs/api/job.ipynb
+          - nbs/api/job/main.ipynb
           - nbs/api/settings.ipynb
           - nbs/api/presets.ipynb
           - nbs/api/earlier.ipynb

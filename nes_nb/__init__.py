@@ -6,14 +6,14 @@
 __all__ = ['METHODS', 'Run', 'drop_weights', 'evaluate', 'forward_select', 'load', 'load_data', 'search', 'store_table', 'train']
 
 # %% ../nbs/api/init.ipynb #1060e9b2
-from .analysis.run import Run
 from .data.load import load_data
 from .ensemble.metrics import evaluate
 from .ensemble.model import load
 from .ensemble.selection import forward_select
-from .job import search, train
+from .job.main import search, train
+from .job.run import Run
 from .searchers.methods import METHODS
-from .training.upkeep import drop_weights, store_table
+from .training.maintenance import drop_weights, store_table
 
 # %% ../nbs/api/init.ipynb #e07ea726
 __version__ = "0.2.0"

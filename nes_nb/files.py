@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'DamagedFile', 'check_format', 'report_damage', 'needing_room', 'atomic', 'write_json', 'read_json',
-           'write_tensors', 'read_tensors', 'Frozen']
+           'checksum', 'write_tensors', 'read_tensors', 'Frozen']
 
 # %% ../nbs/api/files.ipynb #a387cf9e
 import errno
@@ -111,7 +111,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return record
 
 # %% ../nbs/api/files.ipynb #d3efb86c
-def _checksum(tensor: Tensor) -> str:
+def checksum(tensor: Tensor) -> str:
     layout = zlib.crc32(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
     if not tensor.numel():
         return str(layout)
@@ -123,7 +123,7 @@ def _checksum(tensor: Tensor) -> str:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     "Store named tensors from any device, with the format version and their checksums."
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    sums = {f"crc32 {name}": _checksum(tensor) for name, tensor in plain.items()}
+    sums = {f"crc32 {name}": checksum(tensor) for name, tensor in plain.items()}
     content = memoryview(save(plain, metadata={"format": str(FORMAT), **sums}))
     end = 8 + int.from_bytes(content[:8], "little")
     # safetensors lists metadata in a random order, and equal tensors should give equal files
@@ -144,7 +144,7 @@ def read_tensors(path: Path, *names: str) -> dict[str, Tensor]:
         raise DamagedFile(f"{path} is not a whole tensor file: {error}") from error
     if any(key.startswith("crc32 ") for key in metadata):
         for name, tensor in tensors.items():
-            if metadata.get(f"crc32 {name}") != _checksum(tensor):
+            if metadata.get(f"crc32 {name}") != checksum(tensor):
                 raise DamagedFile(f"{path} was altered: {name!r} does not match its checksum.")
     return tensors
 

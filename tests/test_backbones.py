@@ -13,7 +13,7 @@ from torch import nn
 
 import nes_nb as nes
 from nes_nb.files import read_tensors
-from nes_nb.searchers.budget import Pace
+from nes_nb.job.time_limit import Pace
 from nes_nb.space.pretrained import PretrainedBackbone
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
@@ -159,8 +159,8 @@ def test_a_resumed_run_keeps_its_sizes_on_a_faster_machine(tiny, monkeypatch):
 
     options = FAST | {"method": "mhe-sample", "epochs": None, "batch_size": 8, "run_dir": "a"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("nes_nb.job.measure", lambda *_: Pace(multi=(100, 0)))
-        patch.setattr("nes_nb.job.write_run", stop)
+        patch.setattr("nes_nb.job.main.measure", lambda *_: Pace(multi=(100, 0)))
+        patch.setattr("nes_nb.job.main.write_run", stop)
         nes.search(tiny, **options, time_limit=10_000)
     run = nes.search(tiny, **options, time_limit=10_000)
     assert run.result["dataset"]["train"] == run.settings["train_size"] < len(tiny.train)

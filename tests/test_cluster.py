@@ -21,8 +21,8 @@ from nes_nb.searchers.context import Proposer
 from nes_nb.searchers.methods import settings_for
 from nes_nb.settings import Placement
 from nes_nb.training import cluster, loop, store
-from nes_nb.training.crews import _alone
-from nes_nb.training.upkeep import drop_weights, store_table
+from nes_nb.training.executors import _alone
+from nes_nb.training.maintenance import drop_weights, store_table
 from nes_nb.training.workers import JobLost, Workers, workers_for
 
 EXECUTOR = os.environ.get("NES_TEST_EXECUTOR", "submitit-local")
@@ -39,7 +39,7 @@ SCRIPT = """
 import json, pathlib, signal, sys
 import nes_nb as nes
 from nes_nb.data.splits import Data
-from nes_nb.training.cluster import Cluster
+from nes_nb.training.slurm import Cluster
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 wait = Cluster.wait

@@ -6,7 +6,7 @@ import torch
 
 import nes_nb as nes
 from nes_nb import devices
-from nes_nb.analysis import benchmark
+from nes_nb.bench import steps as benchmark
 from nes_nb.presets import resolve
 from nes_nb.searchers.drnas import DrNAS
 from nes_nb.searchers.oneshot import run_search

@@ -20,7 +20,7 @@ from filelock import FileLock
 import nes_nb as nes
 from nes_nb.data.splits import Data
 from nes_nb.training import loop
-from nes_nb.training.upkeep import store_table
+from nes_nb.training.maintenance import store_table
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -74,7 +74,7 @@ def test_a_killed_run_goes_on_from_its_last_epoch(method, fatal, total, tiny, ou
     assert len(epochs) == total - sum(epoch - 1 for epoch in fatal)
     assert outcome(resumed.folder) == outcome(unbroken.folder)
 
-    monkeypatch.setattr("nes_nb.job.Store", None)  # a finished run does not even open the store
+    monkeypatch.setattr("nes_nb.job.main.Store", None)  # a finished run does not even open the store
     assert nes.search(data, **options, run_dir="b/run").result == resumed.result
 
 

@@ -20,15 +20,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from .arrays import is_examples, read_examples
-from .folders import read_folder
 from .images import MAX_SIDE, MAX_SIZE, Images, converted, fitted_size
-from .listing import Reading
 from .mapped import cache_folder
-from .named import DATASETS, read_named
-from .npz import read_npz
+from .readers.arrays import is_examples, read_examples
+from .readers.folders import read_folder
+from .readers.listing import Reading
+from .readers.named import DATASETS, read_named
+from .readers.npz import read_npz
+from .readers.tables import TABLES, read_table
 from .splits import Data, Split, stratified_order
-from .tables import TABLES, read_table
 
 # %% ../../nbs/api/data/load.ipynb #e3398e7a
 _Examples: TypeAlias = tuple[Images, ArrayLike | Tensor] | Dataset[Any]

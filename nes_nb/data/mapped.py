@@ -21,7 +21,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..files import FORMAT, DamagedFile, _checksum, atomic, check_format
+from ..files import FORMAT, DamagedFile, atomic, check_format, checksum
 
 # %% ../../nbs/api/data/mapped.ipynb #63888297
 def per_chunk(shape: Sequence[int]) -> int:
@@ -144,6 +144,6 @@ def open_images(path: Path, *columns: str) -> dict[str, Tensor]:
     found["images"] = _map(path, offset, tuple(entry["shape"]))
     if any(key.startswith("crc32 ") for key in metadata):  # older files have none
         for name, tensor in found.items():
-            if metadata.get(f"crc32 {name}") != _checksum(tensor):
+            if metadata.get(f"crc32 {name}") != checksum(tensor):
                 raise DamagedFile(f"{path} was altered: {name!r} does not match its checksum.")
     return found

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .decoding import _positions
 from .mapped import chunks
+from .readers.decoding import positions_in
 from .splits import Data, Finding
 
 # %% ../../nbs/api/data/review.ipynb #590e07bb
@@ -70,7 +70,7 @@ def review(
     "The dataset with notes on its classes, and on held-out images that are also in `train`."
     notes, findings, train = _class_notes(data), [], _hashes(data.train.images)
     for split in (data.val, data.test):
-        twins = _positions(_hashes(split.images), train)
+        twins = positions_in(_hashes(split.images), train)
         rows = (twins >= 0).nonzero()[:, 0]
         pairs = [(name(split.name, row), name("train", int(twins[row]))) for row in rows.tolist()]
         findings += [Finding(image, f"{split.name} image also in train", to) for image, to in pairs]

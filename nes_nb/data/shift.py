@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .corruptions.frost import _photo_paths, check_frost, frost_note  # noqa: F401
-from .corruptions.table import TEST_TYPES, VALIDATION_TYPES, _check_severity, corrupt
+from .corruptions.frost import check_frost, frost_note, photo_paths  # noqa: F401
+from .corruptions.table import TEST_TYPES, VALIDATION_TYPES, check_severity, corrupt
 from .images import resize
 from .mapped import chunks, gather
 from .splits import Data, Split
@@ -55,7 +55,7 @@ _VERSION = 1
 
 def frost_hashes(frost_dir: str | Path | None) -> list[str]:
     "A hash of each frost photo, so that other photos in the same folder are noticed."
-    photos = [] if frost_dir is None else _photo_paths(frost_dir)
+    photos = [] if frost_dir is None else photo_paths(frost_dir)
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in photos]
 
 
@@ -95,7 +95,7 @@ def shifted(
     "The examples of a split, in their order, each under one corruption of this severity."
     if split not in _TYPES:
         raise ValueError(f"Cannot shift the split {split!r}. Choose 'val' or 'test'.")
-    _check_severity(severity, lowest=0)
+    check_severity(severity, lowest=0)
     clean: Split = getattr(data, split)
     if severity == 0:
         return clean

@@ -11,14 +11,14 @@ import math
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .metrics import _finite, _labels, _one_predictor
+from .metrics import as_labels, as_one_predictor, without_infinities
 
 # %% ../../nbs/api/ensemble/calibration.ipynb #6da2940b
 def apply_temperature(log_probs: Tensor | ArrayLike, temperature: float) -> Tensor:
     "Log-probabilities shaped (examples, classes), softened or sharpened by `temperature`."
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be positive and finite, but got {temperature!r}.")
-    return _finite((_one_predictor(log_probs) / temperature).log_softmax(1))
+    return without_infinities((as_one_predictor(log_probs) / temperature).log_softmax(1))
 
 # %% ../../nbs/api/ensemble/calibration.ipynb #e83c1e8e
 BOUNDS = (0.1, 10.0)
@@ -31,8 +31,8 @@ def fit_temperature(
     "The temperature in [0.1, 10] of least NLL, or 1 given no errors or under 20 examples."
     from scipy.optimize import brentq
 
-    z = _one_predictor(log_probs).double()
-    true = z.gather(1, _labels(labels, z)[:, None])
+    z = as_one_predictor(log_probs).double()
+    true = z.gather(1, as_labels(labels, z)[:, None])
     if len(z) < 20 or (true >= z).all():
         return 1.0
 

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .metrics import _labels, _one_predictor
+from .metrics import as_labels, as_one_predictor
 
 # %% ../../nbs/api/ensemble/conformal.ipynb #d9c71e07
 def check_coverage(coverage: Any) -> float:
@@ -48,7 +48,7 @@ class Conformal:
 
     def sets(self, log_probs: Tensor | ArrayLike, coverage: float | None = None) -> Tensor:
         "Whether each class is in each example's set, shaped (examples, classes)."
-        return -_one_predictor(log_probs).double() <= self.threshold(coverage)
+        return -as_one_predictor(log_probs).double() <= self.threshold(coverage)
 
 # %% ../../nbs/api/ensemble/conformal.ipynb #4167f123
 def fit_conformal(
@@ -57,8 +57,8 @@ def fit_conformal(
     coverage: float = 0.9,
 ) -> Conformal:
     "Calibrate prediction sets."
-    log_probs = _one_predictor(log_probs)
-    true = log_probs[torch.arange(len(log_probs)), _labels(labels, log_probs)]
+    log_probs = as_one_predictor(log_probs)
+    true = log_probs[torch.arange(len(log_probs)), as_labels(labels, log_probs)]
     return Conformal(tuple(true.abs().tolist()), coverage)
 
 # %% ../../nbs/api/ensemble/conformal.ipynb #5ce50e5c
@@ -70,7 +70,7 @@ def evaluate_sets(
 ) -> dict[str, Any]:
     "How often the sets hold the label, beside the target, and how large they are."
     sets, target = conformal.sets(log_probs, coverage), conformal.target(coverage)
-    covered = sets[torch.arange(len(sets)), _labels(labels, sets)]
+    covered = sets[torch.arange(len(sets)), as_labels(labels, sets)]
     sizes, held = sets.sum(1), len(conformal.scores)
     return {
         "target": target,

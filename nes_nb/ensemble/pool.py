@@ -20,17 +20,17 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .metrics import _finite, _labels, _logits
+from .metrics import as_labels, as_logits, without_infinities
 
 # %% ../../nbs/api/ensemble/pool.ipynb #c3bc131d
 def true_log_probs(logits: Tensor | ArrayLike, labels: Tensor | ArrayLike) -> Tensor:
     "Each member's log-probability of each example's label, shaped (members, examples)."
-    logits = _logits(logits)
-    index = _labels(labels, logits)[:, None]
+    logits = as_logits(logits)
+    index = as_labels(labels, logits)[:, None]
     true = logits.new_empty(logits.shape[:2])
     for row, member in zip(true, logits, strict=True):  # never a second copy of all the logits
         row.copy_(member.log_softmax(1).gather(1, index)[:, 0])
-    return _finite(true)
+    return without_infinities(true)
 
 # %% ../../nbs/api/ensemble/pool.ipynb #2dc051a4
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,8 +51,10 @@ class Pool:
     @classmethod
     def from_logits(cls, logits: Tensor | ArrayLike, labels: Tensor | ArrayLike) -> Self:
         "A pool of logits that are already in memory, shaped (members, examples, classes)."
-        held = _logits(logits)
-        return cls(true_log_probs(held, labels), lambda i: _finite(held[i].log_softmax(1)))
+        held = as_logits(logits)
+        return cls(
+            true_log_probs(held, labels), lambda i: without_infinities(held[i].log_softmax(1))
+        )
 
     def __repr__(self) -> str:
         members, examples = self.true_log_probs.shape
@@ -87,7 +89,7 @@ def _read_split(arrays: Mapping[str, NDArray[Any]], prefix: str) -> tuple[Tensor
             f"Expected the keys '{logits_key}' (or '{probs_key}') and '{labels_key}', but found "
             f"{list(arrays)}. Name the arrays when saving: np.savez(path, {logits_key}=..., ...)."
         )
-    values = _logits(arrays[key], key)
+    values = as_logits(arrays[key], key)
     sums = values.sum(2)
     like_probs, known = (values.amin(2) >= 0) & ((sums - 1).abs() <= 0.02), ~sums.isnan()
     if key == logits_key and ((like_probs | ~known).all(1) & known.any(1)).any():
@@ -100,8 +102,8 @@ def _read_split(arrays: Mapping[str, NDArray[Any]], prefix: str) -> tuple[Tensor
             f"'{key}' has rows that are negative or do not sum to 1. Classes go on the last axis, "
             f"and logits or log-probabilities under '{logits_key}'."
         )
-    logits = values if key == logits_key else _finite(values.log())
-    return logits, _labels(arrays[labels_key], values, labels_key)
+    logits = values if key == logits_key else without_infinities(values.log())
+    return logits, as_labels(arrays[labels_key], values, labels_key)
 
 # %% ../../nbs/api/ensemble/pool.ipynb #b94f8452
 def _read_arrays(arrays: Mapping[str, NDArray[Any]], stem: str) -> Predictions:

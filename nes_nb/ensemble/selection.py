@@ -19,7 +19,14 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .metrics import _count, _finite, _labels, _logits, _not_probs, _numbers
+from nes_nb.ensemble.metrics import (
+    as_count,
+    as_labels,
+    as_logits,
+    as_numbers,
+    warn_if_probs,
+    without_infinities,
+)
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -30,7 +37,7 @@ def _usable(predictions: Tensor, M: int, replacement: bool = False) -> list[int]
     "The indices of the members without NaN, which must be enough to pick `M` from."
     size, broken = len(predictions), predictions.flatten(1).sum(1).isnan()
     usable, skipped = (~broken).nonzero()[:, 0].tolist(), broken.nonzero()[:, 0].tolist()
-    M = _count(M, "M")
+    M = as_count(M, "M")
     if len(usable) < (1 if replacement else M):
         left = f", of which {len(skipped)} have NaN predictions" if skipped else ""
         raise ValueError(
@@ -45,8 +52,8 @@ def plain_forward_select(
     logits: Tensor | ArrayLike, labels: Tensor | ArrayLike, M: int
 ) -> list[int]:
     "ForwardSelect as it is defined: average the full predictions of every trial ensemble."
-    probs = _logits(logits).softmax(2)
-    index, remaining = _labels(labels, probs)[:, None], _usable(probs, M)
+    probs = as_logits(logits).softmax(2)
+    index, remaining = as_labels(labels, probs)[:, None], _usable(probs, M)
     members: list[int] = []
 
     def nll_with(candidate: int) -> float:
@@ -91,7 +98,7 @@ def _diverse(pool: Pool, usable: list[int], true: Tensor, M: int, weight: float)
     "Greedy picks by NLL less `weight` times the spread, as positions in `usable` and `true`."
 
     def read(i: int) -> Tensor:
-        return _numbers(pool.read(usable[i]), "log_probs").double().exp()
+        return as_numbers(pool.read(usable[i]), "log_probs").double().exp()
 
     def objective(i: int) -> float:
         probs, k = read(i), len(members) + 1
@@ -162,7 +169,7 @@ def select(pool: Pool, M: int, rule: Rule = "forward", diversity_weight: float =
         raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(get_args(Rule))}.")
     if not 0 <= diversity_weight < math.inf:
         raise ValueError(f"diversity_weight must be finite and 0 or more, not {diversity_weight}.")
-    true = _finite(_numbers(pool.true_log_probs, "true_log_probs"))
+    true = without_infinities(as_numbers(pool.true_log_probs, "true_log_probs"))
     usable = _usable(true, M, replacement=rule == "forward-replace")
     true, weights = true if len(usable) == len(true) else true[usable], None
     if rule == "top-m":
@@ -188,4 +195,4 @@ def forward_select(
 ) -> list[int]:
     "The indices of the `M` members that ForwardSelect picks, in order."
     rule: Rule = "forward-replace" if replacement else "forward"
-    return select(Pool.from_logits(_not_probs(_logits(logits)), labels), M, rule).members
+    return select(Pool.from_logits(warn_if_probs(as_logits(logits)), labels), M, rule).members

@@ -11,7 +11,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .metrics import _count, _labels, _log_probs, _mix, _numbers, _one_predictor
+from nes_nb.ensemble.metrics import (
+    as_count,
+    as_labels,
+    as_log_probs,
+    as_numbers,
+    as_one_predictor,
+    log_mean,
+)
 
 # %% ../../nbs/api/ensemble/uncertainty.ipynb #4326499d
 def _entropy(log_probs: Tensor) -> Tensor:
@@ -20,7 +27,7 @@ def _entropy(log_probs: Tensor) -> Tensor:
 
 def entropy(log_probs: Tensor | ArrayLike) -> Tensor:
     "Each example's entropy, for log-probabilities shaped (examples, classes)."
-    return _entropy(_one_predictor(log_probs))
+    return _entropy(as_one_predictor(log_probs))
 
 # %% ../../nbs/api/ensemble/uncertainty.ipynb #738bf853
 def mutual_information(
@@ -28,24 +35,24 @@ def mutual_information(
     weights: Tensor | ArrayLike | None = None,
 ) -> Tensor:
     "For each example, the entropy of the members' average less the average of their entropies."
-    log_probs = _log_probs(logits)
-    total = _entropy(_mix(log_probs, weights))
-    shares = torch.ones(len(log_probs)) if weights is None else _numbers(weights, "weights")
+    log_probs = as_log_probs(logits)
+    total = _entropy(log_mean(log_probs, weights))
+    shares = torch.ones(len(log_probs)) if weights is None else as_numbers(weights, "weights")
     own = (shares / shares.sum()).to(total) @ _entropy(log_probs)
     return (total - own).clamp(min=0)
 
 # %% ../../nbs/api/ensemble/uncertainty.ipynb #8a7bde46
 def brier(log_probs: Tensor | ArrayLike, labels: Tensor | ArrayLike) -> float:
     "The mean squared distance between the probabilities and the one-hot label."
-    probs = _one_predictor(log_probs).double().softmax(1)
-    probs[torch.arange(len(probs)), _labels(labels, probs)] -= 1
+    probs = as_one_predictor(log_probs).double().softmax(1)
+    probs[torch.arange(len(probs)), as_labels(labels, probs)] -= 1
     return probs.square().sum(1).mean().item()
 
 # %% ../../nbs/api/ensemble/uncertainty.ipynb #4569c06e
 def _answers(log_probs: Tensor | ArrayLike, labels: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
     "Each example's confidence, and 1 where its top class is wrong."
-    log_probs = _one_predictor(log_probs).double()
-    wrong = log_probs.argmax(1) != _labels(labels, log_probs)
+    log_probs = as_one_predictor(log_probs).double()
+    wrong = log_probs.argmax(1) != as_labels(labels, log_probs)
     return log_probs.softmax(1).amax(1), wrong.double()
 
 
@@ -54,7 +61,7 @@ def adaptive_ece(
 ) -> float:
     "The expected calibration error over bins of equal count."
     confidence, wrong = _answers(log_probs, labels)
-    edges = np.quantile(confidence.numpy(), np.arange(1, _count(bins, "bins")) / bins)
+    edges = np.quantile(confidence.numpy(), np.arange(1, as_count(bins, "bins")) / bins)
     index = torch.bucketize(confidence, torch.from_numpy(edges))
     return index.bincount(1 - wrong - confidence).abs().sum().item() / len(wrong)
 
@@ -85,7 +92,7 @@ def risk_coverage(
     curve["error"] = errors.cumsum(0) / answered
     kept = torch.arange(len(counts))
     if points is not None:
-        shares = torch.arange(1, _count(points, "points") + 1, dtype=torch.float64) / points
+        shares = torch.arange(1, as_count(points, "points") + 1, dtype=torch.float64) / points
         kept = torch.searchsorted(curve["answered"], shares).unique()
     return {name: values[kept].tolist() for name, values in curve.items()}
 
@@ -97,7 +104,10 @@ def detection(
     "`auroc` and `fpr95` for telling the two groups apart, where higher means less familiar."
     from sklearn.metrics import auc, roc_curve
 
-    groups = [_numbers(familiar, "familiar").double(), _numbers(unfamiliar, "unfamiliar").double()]
+    groups = [
+        as_numbers(familiar, "familiar").double(),
+        as_numbers(unfamiliar, "unfamiliar").double(),
+    ]
     if not all(group.ndim == 1 and len(group) and group.isfinite().all() for group in groups):
         raise ValueError(
             f"Got uncertainties of shapes {[tuple(group.shape) for group in groups]}. Expected "

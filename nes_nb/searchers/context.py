@@ -25,7 +25,7 @@ from ..space.network import Blueprint
 from ..space.spaces import SPACES
 from ..training.features import filled
 from ..training.loop import Diverged, total_steps
-from ..training.store import VERSION, Candidate, Job, Record, pool
+from ..training.store import VERSION, Candidate, Job, Record, validation_pool
 from ..training.workers import Workers
 
 # %% ../../nbs/api/searchers/context.ipynb #00369215
@@ -142,7 +142,7 @@ class Context(Proposer):
 
     def pool(self, candidates: Sequence[Candidate], severity: int) -> Pool:
         "The candidates' validation predictions, clean (0) or shifted."
-        return pool(self.store, candidates, self.split("val", severity))
+        return validation_pool(self.store, candidates, self.split("val", severity))
 
     def foresee(self, severity: int) -> None:
         "Say before training that `pool` will be asked for this, so that a cluster can prepare it."

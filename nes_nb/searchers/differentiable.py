@@ -33,7 +33,7 @@ from ..space.cell import EDGES, NODES, Cell
 from ..space.fused import FusedSupernet
 from ..space.ops import OPS
 from ..training.features import Features
-from ..training.loop import Descent, batches
+from ..training.loop import GradientStep, batches
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #0060d9ef
 def derive(strength: Tensor) -> Cell:
@@ -63,7 +63,9 @@ class _Relaxed(Searcher[FusedSupernet]):
         self.arch = {name: value.to(device).requires_grad_() for name, value in start.items()}
         rate, decay = self.strategy.arch_lr, self.strategy.arch_weight_decay
         options: dict[str, Any] = {"weight_decay": decay, "fused": can_fuse(device)}
-        self.steer = Descent(torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), **options))
+        self.steer = GradientStep(
+            torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), **options)
+        )
         self.passes = Passes()
 
     def prepare(self, steps: int) -> None:

@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 from ..parameters import unknown
 from ..presets import resolve
+from .baselines import deepens, deepens_es, deepens_sample, hyperdeepens
 from .bayes import nes_bo
 from .context import Choice, Context, Policy
-from .deepens import deepens, deepens_es, deepens_sample, hyperdeepens
 from .drnas import drnas
 from .headpool import head_pool
 from .headwise import headwise

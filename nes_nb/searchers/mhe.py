@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .baselines import good_architecture
 from .context import Choice, Context, best
-from .deepens import good_architecture
 from .nes import nes_rs, random_pool
 from ..seeds import generator
 from ..space.cell import Cell

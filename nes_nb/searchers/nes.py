@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from ..ensemble.selection import select
-from .births import evolve_freely
+from .asynchronous import evolve_asynchronously
 from .context import Choice, Context, choose, enough
 from ..seeds import generator
 from ..training.store import Candidate
@@ -80,7 +80,7 @@ def evolved_pool(context: Context) -> list[Candidate]:
     context.foresee(s.evolve_severity)
     if s.asynchronous:
         _check(context)
-        return evolve_freely(context, partial(child, context))
+        return evolve_asynchronously(context, partial(child, context))
 
     def breed(trained: list[Candidate], numbers: range) -> list[Candidate]:
         return [child(context, trained[-s.population :], index) for index in numbers]

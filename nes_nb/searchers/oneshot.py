@@ -25,7 +25,7 @@ from ..settings import Recipe, Settings, Strategy, part
 from ..space.cell import Cell
 from ..space.supernet import Layout, Supernet
 from ..training.features import Features, training_features
-from ..training.loop import Diverged, Examples, Learner, fit, total_steps
+from ..training.loop import Diverged, Examples, Learner, total_steps, train_epochs
 from ..training.store import VERSION, Job, Record, Store
 
 # %% ../../nbs/api/searchers/oneshot.ipynb #d562324a
@@ -141,7 +141,7 @@ def run_search(searcher: Searcher[Any], checkpoint: Path) -> Record:
     steps = total_steps(searcher.recipe, len(searcher.split))
     searcher.prepare(steps)
     with progress("Searching", steps):
-        history = fit(searcher, searcher.search.seed, checkpoint)
+        history = train_epochs(searcher, searcher.search.seed, checkpoint)
     start = clock(searcher.device)
     cells, notes = searcher.conclude(history)
     seconds = sum(line["seconds"] for line in history) + clock(searcher.device) - start

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ..analysis.style import COLORS
+from ..plots.style import COLORS
 from ..seeds import derive_seed
 from .tables import half_width
 

@@ -19,7 +19,16 @@ from pydantic import TypeAdapter
 import nes_nb
 from ..data.splits import Data
 from ..files import atomic, read_json, write_json
-from .design import Design, Measure, Row, announce, compute, duration, planned, scores
+from nes_nb.study.design import (
+    Design,
+    Measure,
+    Row,
+    announce,
+    compute,
+    duration,
+    planned_jobs,
+    trial_scores,
+)
 from .plan import Trial
 from .tables import write_table
 from ..training.store import VERSION, Job, Record, Store
@@ -128,11 +137,13 @@ class Study(_Saving):
             if not trials:
                 raise ValueError(f"The parameters leave no runs for the table {name!r}.")
             study.announced.add(name)
-            jobs |= {} if study.has_published(name, trials) else planned(study, trials)
+            jobs |= {} if study.has_published(name, trials) else planned_jobs(study, trials)
         if jobs:
             announce(jobs)
 
-    def table(self, name: str, trials: Sequence[Trial], measure: Measure = scores) -> pd.DataFrame:
+    def table(
+        self, name: str, trials: Sequence[Trial], measure: Measure = trial_scores
+    ) -> pd.DataFrame:
         "The rows that `measure` gives for each of `trials`."
         if name not in self.announced:
             self.plan((self, name, trials))

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['VERSION', 'Record', 'Found', 'Job', 'Candidate', 'read_record', 'check_checkpoint', 'Store', 'write_predictions',
-           'train', 'network', 'predictions', 'pool', 'finished', 'NetworkLearner']
+           'run_job', 'trained_network', 'predictions', 'validation_pool', 'finished_candidates', 'NetworkLearner']
 
 # %% ../../nbs/api/training/store.ipynb #6f762592
 import io
@@ -42,7 +42,7 @@ from ..space.network import Blueprint, Network, average_views
 from ..space.spaces import build
 from .features import Cache, feature_maps, training_features
 from .learner import NetworkLearner
-from .loop import Diverged, Learner, fit, total_steps
+from .loop import Diverged, Learner, total_steps, train_epochs
 
 # %% ../../nbs/api/training/store.ipynb #2cd80cb7
 _all_ = ["NetworkLearner"]
@@ -192,7 +192,7 @@ def _cache(store: Store, candidate: Candidate) -> Cache:
     assert candidate.network.pretrained is not None
     cache = store.cache(candidate.network.pretrained)
     if candidate.base and not cache.has_weights():
-        whole = network(store, candidate.base)
+        whole = trained_network(store, candidate.base)
         weights = whole.backbone.state_dict()
         if candidate.base.network.pretrained is None:  # give it the keys of a pretrained one
             weights = {f"layers.0.{name}": tensor for name, tensor in weights.items()}
@@ -249,7 +249,7 @@ def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
         return {"val_nll": scores["nll"], "val_error": scores["error"]}
 
     learner.validation_scores = validate
-    history, net = fit(learner, candidate.seed, checkpoint), learner.net
+    history, net = train_epochs(learner, candidate.seed, checkpoint), learner.net
     logits = latest[0] if latest else _predict(store, candidate, net, data.val)
     if not logits.isfinite().all():
         raise Diverged("The trained network predicts NaN. The likely cause is too high an lr.")
@@ -262,13 +262,13 @@ def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     return {"seconds": sum(line["seconds"] for line in history), "history": history}
 
 
-def train(store: Store, job: Job) -> Record:
+def run_job(store: Store, job: Job) -> Record:
     "Do `job` unless the store has it, and return its record."
     return store.once(job, lambda checkpoint: job.work(store, checkpoint))
 
 # %% ../../nbs/api/training/store.ipynb #5f4c3da3
 def _weights(store: Store, candidate: Candidate) -> dict[str, Tensor]:
-    record, path = train(store, candidate), store.path(candidate) / "weights.safetensors"
+    record, path = run_job(store, candidate), store.path(candidate) / "weights.safetensors"
     if record["status"] == "failed":
         raise Diverged(record["error"])
     if found := _sound(read_tensors, path):
@@ -297,7 +297,7 @@ def _trained(store: Store, candidate: Candidate) -> Network:
     return net.eval()
 
 
-def network(store: Store, candidate: Candidate) -> Network:
+def trained_network(store: Store, candidate: Candidate) -> Network:
     "The trained network, on the CPU."
     net, backbone = _trained(store, candidate), candidate.network.pretrained
     if backbone is None or not backbone.frozen:
@@ -320,7 +320,7 @@ def predictions(store: Store, candidate: Candidate, split: Split, name: str = "l
     return read_tensors(path, name)[name]
 
 # %% ../../nbs/api/training/store.ipynb #d2dd7fac
-def pool(store: Store, candidates: Sequence[Candidate], val: Split) -> Pool:
+def validation_pool(store: Store, candidates: Sequence[Candidate], val: Split) -> Pool:
     "The candidates' predictions on the selection rows of `val`, which is clean or shifted."
     rows = store.data.selection_rows
     true = torch.stack(
@@ -329,7 +329,7 @@ def pool(store: Store, candidates: Sequence[Candidate], val: Split) -> Pool:
     return Pool(true, lambda member: average(predictions(store, candidates[member], val)[:, rows]))
 
 
-def finished(store: Store) -> list[Candidate]:
+def finished_candidates(store: Store) -> list[Candidate]:
     "Every candidate that was trained to the end on the store's dataset."
     jobs = []
     for path in sorted(store.folder.glob(f"{Candidate.shelf}/*/record.json")):

@@ -22,9 +22,9 @@ from ..devices import pick_device
 from ..files import DamagedFile, needing_room, write_json
 from ..progress import Bar, progress
 from ..settings import Placement
-from .cluster import Cluster, LocalCluster, Slurm
-from .crews import Borrowed, Crew, Processes, Task, share_data
-from .store import Candidate, Job, Record, Store, check_checkpoint, train
+from .executors import Launcher, LocalProcesses, Task, UserExecutor, share_data
+from .slurm import Cluster, LocalCluster, Slurm
+from .store import Candidate, Job, Record, Store, check_checkpoint, run_job
 
 # %% ../../nbs/api/training/workers.ipynb #6947604c
 def _claim(store: Store, job: Job) -> FileLock | None:
@@ -73,11 +73,11 @@ def _count_loss(store: Store, attempt: _Attempt, error: BaseException | None, re
         ) from error
 
 # %% ../../nbs/api/training/workers.ipynb #246c6e5a
-class _Seats:
+class _Running:
     "The jobs that are out with a crew."
 
-    def __init__(self, store: Store, crew: Crew | None, device: str, retries: int) -> None:
-        self.store, self.crew, self.device, self.retries = store, crew, device, retries
+    def __init__(self, store: Store, launcher: Launcher | None, device: str, retries: int) -> None:
+        self.store, self.launcher, self.device, self.retries = store, launcher, device, retries
         self.taken: dict[int, _Attempt] = {}
         self.splits: tuple[str, ...] = ()
         self.weights = False  # whether the jobs are out to get their weights back
@@ -88,7 +88,7 @@ class _Seats:
             share_data(self.store)
         self.shared = True
 
-    def launch(self, crew: Crew, seat: int) -> None:
+    def launch(self, launcher: Launcher, seat: int) -> None:
         attempt, store = self.taken[seat], self.store
         self.share()
         check_checkpoint(store.path(attempt.job) / "checkpoint.pt")  # here, the user sees it named
@@ -96,7 +96,7 @@ class _Seats:
         attempt.stamp = _stamp(store, attempt.job)
         task = Task(store.folder.resolve(), attempt.job, self.device, self.splits, self.weights)
         try:
-            attempt.future = crew.start(task, seat)
+            attempt.future = launcher.start(task, seat)
         except (BrokenExecutor, BrokenPipeError) as error:  # it died before it could be asked
             attempt.future = Future()
             attempt.future.set_exception(BrokenExecutor(str(error)))
@@ -105,7 +105,7 @@ class _Seats:
         weights = self.store.path(job) / "weights.safetensors" if self.weights else None
         return weights.exists() if weights else self.store.record(job) is not None
 
-    def collect(self, crew: Crew) -> Job | None:
+    def collect(self, launcher: Launcher) -> Job | None:
         "A job that has come back done, if any. Those that came back lost go out again."
         for seat, attempt in self.taken.items():
             if (future := attempt.future) and future.done():
@@ -119,21 +119,23 @@ class _Seats:
                 )
                 _count_loss(self.store, attempt, error, self.retries)
                 self.shared = False
-                self.launch(crew, seat)
-        crew.wait([attempt.future for attempt in self.taken.values() if attempt.future])
+                self.launch(launcher, seat)
+        launcher.wait([attempt.future for attempt in self.taken.values() if attempt.future])
         return None
 
 # %% ../../nbs/api/training/workers.ipynb #dd12189e
 def _next_done(workers: "Workers", bar: Bar) -> Job:
-    store, seats, waiting = workers.store, workers.seats, workers.waiting
-    if seats.crew is None and min(workers.count, len(waiting)) > 1:
-        seats.crew = Processes(torch.cuda.device_count() if str(store.device) == "cuda" else 0)
-    while waiting or seats.taken:
+    store, running, waiting = workers.store, workers.running, workers.waiting
+    if running.launcher is None and min(workers.count, len(waiting)) > 1:
+        running.launcher = LocalProcesses(
+            torch.cuda.device_count() if str(store.device) == "cuda" else 0
+        )
+    while waiting or running.taken:
         for _ in range(len(waiting)):
-            if len(seats.taken) >= workers.count:
+            if len(running.taken) >= workers.count:
                 break
             claim = _claim(store, job := waiting.popleft())
-            if seats.has(job):
+            if running.has(job):
                 if claim:
                     claim.release()
                 bar.skip(job.steps(store.data))
@@ -141,16 +143,16 @@ def _next_done(workers: "Workers", bar: Bar) -> Job:
             if claim is None:
                 waiting.append(job)
                 continue
-            seat = min(set(range(len(seats.taken) + 1)) - seats.taken.keys())
-            seats.taken[seat] = _Attempt(job, claim)
-            if seats.crew is None:
-                train(store, job)
-                seats.taken.pop(seat).claim.release()
+            seat = min(set(range(len(running.taken) + 1)) - running.taken.keys())
+            running.taken[seat] = _Attempt(job, claim)
+            if running.launcher is None:
+                run_job(store, job)
+                running.taken.pop(seat).claim.release()
                 return job
-            seats.launch(seats.crew, seat)
-        if seats.crew is None or not seats.taken:
+            running.launch(running.launcher, seat)
+        if running.launcher is None or not running.taken:
             time.sleep(0.5)  # other runs have all that is left
-        elif done := seats.collect(seats.crew):
+        elif done := running.collect(running.launcher):
             bar.advance(done.steps(store.data))
             return done
     raise ValueError("No job was started, so none can finish.")
@@ -163,15 +165,15 @@ class Workers(ExitStack):
         self,
         store: Store,
         count: int = 1,  # jobs that are out at once
-        executor: Executor | Crew | None = None,  # None for this process or its children
+        executor: Executor | Launcher | None = None,  # None for this process or its children
         retries: int = 2,
         device: str | None = None,  # the workers' device, if it is not the store's
     ) -> None:
         super().__init__()
-        crew = Borrowed(executor) if isinstance(executor, Executor) else executor
+        launcher = UserExecutor(executor) if isinstance(executor, Executor) else executor
         self.store, self.count, self.waiting = store, count, deque[Job]()
-        self.seats = _Seats(store, crew, device or str(store.device), retries)
-        self.on_cluster = isinstance(crew, Cluster)
+        self.running = _Running(store, launcher, device or str(store.device), retries)
+        self.on_cluster = isinstance(launcher, Cluster)
         self.callback(self.cancel)
 
     def train(self, jobs: Sequence[Job], label: str = "Training") -> list[Record]:
@@ -181,13 +183,13 @@ class Workers(ExitStack):
         records = {one: store.record(one) for one in steps}
         missing = {one: None for one, record in records.items() if record is None}
         if len(steps) > 1:
-            self.seats.share()  # for selecting again later
+            self.running.share()  # for selecting again later
         with progress(label, sum(steps.values())) as bar:
             bar.skip(sum(steps.values()) - sum(steps[one] for one in missing))
             self.waiting.extend(missing)
             while missing:
                 missing.pop(self.finish(), None)
-            return [records[one] or train(store, one) for one in jobs]
+            return [records[one] or run_job(store, one) for one in jobs]
 
     def start(self, job: Job) -> None:
         "Put `job` in line. It goes out during a call of `finish`."
@@ -204,18 +206,18 @@ class Workers(ExitStack):
 
     def foresee(self, split: Split) -> None:
         "Have later jobs also predict on `split`, a shifted one that is cached in the store."
-        if split.name not in ("val", *self.seats.splits):
-            self.seats.splits += (split.name,)
+        if split.name not in ("val", *self.running.splits):
+            self.running.splits += (split.name,)
 
     def cancel(self) -> None:
         "End the jobs that are out, and forget those in line. Their checkpoints stay."
         self.waiting.clear()
         try:
-            if self.seats.crew:
-                self.seats.crew.stop()
+            if self.running.launcher:
+                self.running.launcher.stop()
         finally:
-            while self.seats.taken:
-                self.seats.taken.popitem()[1].claim.release()
+            while self.running.taken:
+                self.running.taken.popitem()[1].claim.release()
 
 # %% ../../nbs/api/training/workers.ipynb #436fc066
 def workers_that_fit(device: torch.device, threads: int) -> int:
@@ -234,7 +236,7 @@ def driver_device(where: Placement) -> str:
 # %% ../../nbs/api/training/workers.ipynb #a75e0fbc
 def _restore(store: Store, where: Placement, candidate: Candidate) -> None:
     with workers_for(store, where, 1) as workers:
-        workers.seats.weights = True
+        workers.running.weights = True
         workers.start(candidate)
         workers.finish()
 
@@ -249,6 +251,6 @@ def workers_for(store: Store, where: Placement, threads: int) -> Workers:
         return Workers(store, count, kind, where.retries, where.device)
     if "%" in (path := str(store.folder.resolve())) or not path.isprintable():
         raise ValueError(f"Slurm cannot write logs under {path!r}. Choose a plainer store_dir.")
-    crew, count = (Slurm(where), 8) if kind == "slurm" else (LocalCluster(where), fit)
+    launcher, count = (Slurm(where), 8) if kind == "slurm" else (LocalCluster(where), fit)
     store.restore = partial(_restore, store, where)  # dropped weights are trained on a node too
-    return Workers(store, where.workers or count, crew, where.retries, where.device)
+    return Workers(store, where.workers or count, launcher, where.retries, where.device)

@@ -8,11 +8,11 @@ from numpy.random import default_rng
 from scipy import ndimage
 
 from nes_nb.data.corruptions.blur import (
-    _streak,
     defocus_blur,
     gaussian_blur,
     glass_blur,
     motion_blur,
+    streaked,
     zoom_blur,
 )
 
@@ -32,8 +32,8 @@ def test_a_point_spreads_into_the_kernel():
 
 def test_a_batch_in_parts_equals_its_images_alone():
     x, degrees = default_rng(0).random((5, 1, 250, 250)), np.arange(5) * 20.0
-    alone = [_streak(x[[n]], degrees[[n]], 2, 1) for n in range(5)]
-    np.testing.assert_array_equal(_streak(x, degrees, 2, 1), np.concatenate(alone))
+    alone = [streaked(x[[n]], degrees[[n]], 2, 1) for n in range(5)]
+    np.testing.assert_array_equal(streaked(x, degrees, 2, 1), np.concatenate(alone))
 
 
 def test_defocus_mirrors_without_repeating_the_edge():

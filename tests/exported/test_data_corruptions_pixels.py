@@ -3,16 +3,16 @@
 import numpy as np
 from PIL import Image
 
-from nes_nb.data.corruptions.pixels import _grey, _to_bytes, _to_floats
+from nes_nb.data.corruptions.pixels import luma, to_bytes, to_floats
 
 
 def test_every_byte_survives_the_round_trip_and_fractions_are_truncated():
     levels = np.arange(256, dtype=np.uint8)
-    assert np.array_equal(_to_bytes(_to_floats(levels)), levels)
-    assert _to_bytes(np.array([-1, 10.9 / 255, 2])).tolist() == [0, 10, 255]
+    assert np.array_equal(to_bytes(to_floats(levels)), levels)
+    assert to_bytes(np.array([-1, 10.9 / 255, 2])).tolist() == [0, 10, 255]
 
 
 def test_luma_is_pillows():
     colours = np.random.default_rng(0).integers(256, size=(6, 5, 3), dtype=np.uint8)
-    ours = 255 * _grey(_to_floats(colours.transpose(2, 0, 1)[None]))[0, 0]
+    ours = 255 * luma(to_floats(colours.transpose(2, 0, 1)[None]))[0, 0]
     np.testing.assert_allclose(ours, Image.fromarray(colours).convert("L"), atol=0.51)

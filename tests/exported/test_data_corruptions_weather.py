@@ -5,7 +5,7 @@ import pytest
 from numpy.random import default_rng
 from scipy import stats
 
-from nes_nb.data.corruptions.weather import _clouds, fog, snow
+from nes_nb.data.corruptions.weather import cloud_fields, fog, snow
 
 
 def test_clouds_equal_diamond_square_point_by_point():
@@ -19,7 +19,7 @@ def test_clouds_equal_diamond_square_point_by_point():
             near = [field[(i + half * u) % 8, (j + half * v) % 8] for u, v in around]
             field[i, j] = np.mean(near) + noise[step, a, b]
     wanted = (field - field.min()) / np.ptp(field)
-    np.testing.assert_allclose(_clouds(default_rng(0), 1, 8, 8, 2)[0, 0], wanted, atol=1e-6)
+    np.testing.assert_allclose(cloud_fields(default_rng(0), 1, 8, 8, 2)[0, 0], wanted, atol=1e-6)
 
 
 def test_fog_on_flat_images_spans_the_worked_range():

@@ -8,7 +8,7 @@ import nes_nb as nes
 from nes_nb.data.mirroring import mirroring_misleads
 from nes_nb.data.splits import Split
 from nes_nb.seeds import seeded
-from nes_nb.study.design import Design, planned
+from nes_nb.study.design import Design, planned_jobs
 from nes_nb.study.plan import Trial
 
 
@@ -35,7 +35,7 @@ def test_the_default_learns_left_from_right_and_says_that_it_did_not_mirror(in_t
     assert run.settings["augment"] == "shift" and nes.search(source, **given).result == run.result
     assert nes.search(source, mirror=False, epochs=1, **given).settings["augment"] == "shift"
     np.savez("sides.npz", images=source[0], labels=labels)
-    (job,) = planned(Design("sides.npz", "quick"), [Trial("mhe-sample", 1, 0)])
+    (job,) = planned_jobs(Design("sides.npz", "quick"), [Trial("mhe-sample", 1, 0)])
     assert job.recipe.augment == "shift" and not job.network.mirror
     told = nes.search(source, augment="flip", epochs=1, **given)
     assert told.settings["augment"] == "flip" and "Left and right" not in repr(told)

@@ -4,7 +4,7 @@ import pytest
 
 from nes_nb.searchers.context import best, choose
 from nes_nb.training.loop import Diverged
-from nes_nb.training.store import finished
+from nes_nb.training.store import finished_candidates
 
 
 def test_a_diverged_candidate_is_left_out_until_too_few_remain(make_context):
@@ -22,7 +22,7 @@ def test_m_above_the_pool_size_is_refused_before_any_training(make_context):
     context = make_context(M=3)
     with pytest.raises(ValueError, match="M=3 members from a pool of 2"):
         choose(context, [context.draw(0), context.draw(1)])
-    assert finished(context.store) == []
+    assert finished_candidates(context.store) == []
 
 
 def test_stored_work_is_charged_once_at_what_it_first_cost(make_context):

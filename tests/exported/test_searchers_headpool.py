@@ -6,14 +6,14 @@ import torch
 from nes_nb.searchers.headpool import head_pool
 from nes_nb.searchers.mhe import mhe_sample
 from nes_nb.training.features import filled
-from nes_nb.training.store import finished, network, predictions
+from nes_nb.training.store import finished_candidates, predictions, trained_network
 
 
 def test_heads_see_the_features_of_the_controls_backbone(make_context, tiny):
     context = make_context(M=2, pool_size=2)
     (control,), choice = mhe_sample(context).members, head_pool(context)
-    assert len(finished(context.store)) == 1 + 2 + 2 and context.base is None
-    theirs, ours = (network(context.store, one) for one in (control, choice.members[0]))
+    assert len(finished_candidates(context.store)) == 1 + 2 + 2 and context.base is None
+    theirs, ours = (trained_network(context.store, one) for one in (control, choice.members[0]))
     wanted = theirs.backbone(theirs.normalize(tiny.test.images))
     torch.testing.assert_close(ours.backbone(ours.normalize(tiny.test.images)), wanted)
 
@@ -30,7 +30,7 @@ def test_joint_training_starts_from_the_chosen_heads(make_context, tiny):
     wanted = torch.cat([predictions(apart.store, head, tiny.test) for head in heads])
     start = whole.learner(together.store).net.eval()
     torch.testing.assert_close(start(tiny.test.images), wanted, atol=1e-4, rtol=0)
-    end = network(together.store, whole)
+    end = trained_network(together.store, whole)
     assert not next(end.backbone.parameters()).equal(next(start.backbone.parameters()))
 
 
@@ -39,8 +39,10 @@ def test_lost_weights_and_features_are_made_again(make_context, tiny):
         M=2, pool_size=4, head_search="evolved", joint_epochs=1, evolve_severity=0
     )
     (whole,) = head_pool(context).members
-    before = network(context.store, whole).state_dict()
+    before = trained_network(context.store, whole).state_dict()
     for pattern in ("candidates/*/weights.*", "backbones/*", "features/*/*"):
         for path in context.store.folder.glob(pattern):
             path.unlink()
-    torch.testing.assert_close(network(context.store, whole).state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(
+        trained_network(context.store, whole).state_dict(), before, rtol=0, atol=0
+    )

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nes_nb.ensemble.losses import architecture_loss
-from nes_nb.job import search
+from nes_nb.job.main import search
 from nes_nb.searchers import differentiable
 from nes_nb.searchers.drnas import DrNAS
 from nes_nb.searchers.hessian import full_hessian, largest_eigenvalue, rollback

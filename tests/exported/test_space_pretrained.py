@@ -8,7 +8,7 @@ from torch import nn
 
 from nes_nb.data.load import load_data
 from nes_nb.presets import resolve
-from nes_nb.space.pretrained import Fetched, _timm, blank_backbone
+from nes_nb.space.pretrained import BackboneLoader, _timm, blank_backbone
 
 
 def local(name, folder, **given):
@@ -22,7 +22,7 @@ def local(name, folder, **given):
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_efficientnet"])
 def test_features_are_timms_own_on_enlarged_normalised_images(name, tiny, tmp_path):
     model, settings = local(name, tmp_path)
-    described, backbone = Fetched(settings).fit(tiny)
+    described, backbone = BackboneLoader(settings).fit(tiny)
     pixels = tiny.val.images[:3] / 255
     mean, std = (torch.tensor(model.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
     x = (F.interpolate(pixels.repeat(1, 3, 1, 1), 64, mode="bilinear") - mean) / std
@@ -41,13 +41,13 @@ def test_features_are_timms_own_on_enlarged_normalised_images(name, tiny, tmp_pa
 def test_small_images_are_enlarged_up_to_the_native_size(side, given, expected):
     images = torch.zeros(8, 3, side // 2, side, dtype=torch.uint8)
     data = load_data((images, [0, 1] * 4), image_size=side)
-    described, _ = Fetched(resolve(backbone="own/a", **given), nn.Conv2d(3, 4, 1)).fit(data)
+    described, _ = BackboneLoader(resolve(backbone="own/a", **given), nn.Conv2d(3, 4, 1)).fit(data)
     assert described.size == (expected // 2, expected)
 
 
 def test_the_hash_follows_weights_wiring_and_normalisation(tiny):
     def hashed(module, **given):
-        return Fetched(resolve(backbone="own/a", **given), module).fit(tiny)[0].weights
+        return BackboneLoader(resolve(backbone="own/a", **given), module).fit(tiny)[0].weights
 
     convolution = nn.Conv2d(3, 4, 1)
     first = hashed(nn.Sequential(convolution, nn.ReLU()))
@@ -75,16 +75,16 @@ def test_the_hash_follows_weights_wiring_and_normalisation(tiny):
 def test_unusable_backbones_are_refused(backbone, given, cause, tiny):
     name, module = (backbone, None) if isinstance(backbone, str) else ("own/a", backbone)
     with pytest.raises(ValueError, match=cause):
-        Fetched(resolve(backbone=name, **given), module).fit(tiny)
+        BackboneLoader(resolve(backbone=name, **given), module).fit(tiny)
 
 
 def test_a_size_that_a_timm_model_cannot_take_is_rounded_up(tiny, tmp_path):
     _, settings = local("test_convnext", tmp_path, backbone_size=20)
-    assert Fetched(settings).fit(tiny)[0].size == (32, 32)
+    assert BackboneLoader(settings).fit(tiny)[0].size == (32, 32)
 
 
 @pytest.mark.parametrize("name", ["timm/test_resnet", "timm/test_efficientnet"])
 def test_another_models_weights_are_refused(name, tmp_path):
     _, settings = local("test_convnext", tmp_path)
     with pytest.raises(ValueError, match=f"does not hold the weights of {name}"):
-        Fetched(settings.model_copy(update={"backbone": name}))
+        BackboneLoader(settings.model_copy(update={"backbone": name}))

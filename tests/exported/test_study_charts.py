@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nes_nb.analysis.style import panels
+from nes_nb.plots.style import panels
 from nes_nb.searchers.methods import METHODS
 from nes_nb.study.charts import _LOOKS, curves, embed, look
 

@@ -5,7 +5,7 @@ import pytest
 from nes_nb.data.load import load_data
 from nes_nb.searchers.context import Context
 from nes_nb.searchers.methods import method_named, settings_for
-from nes_nb.study.plan import rehearse
+from nes_nb.study.plan import dry_run
 from nes_nb.training.store import Store
 from nes_nb.training.workers import Workers
 
@@ -15,9 +15,9 @@ def test_certain_jobs_are_exactly_those_of_the_real_run(tmp_path, method, waves)
     store = Store(tmp_path, load_data(train_size=32, image_size=8), "cpu")
     settings = settings_for(method, preset="smoke", M=2, epochs=1, cells=1, evolve_severity=0)
     policy, done, sizes = method_named(method).policy, [], []
-    assert len(rehearse(policy, settings, store).missing) == sum(waves)
+    assert len(dry_run(policy, settings, store).missing) == sum(waves)
     assert not list(tmp_path.rglob("record.json"))
-    while missing := rehearse(policy, settings, store).missing:
+    while missing := dry_run(policy, settings, store).missing:
         wave = [job for job, certain in missing.items() if certain]
         Workers(store).train(wave)
         done, sizes = done + wave, [*sizes, len(wave)]

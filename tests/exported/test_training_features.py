@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from nes_nb.presets import resolve
-from nes_nb.space.pretrained import Fetched
+from nes_nb.space.pretrained import BackboneLoader
 from nes_nb.training.features import Cache, feature_maps, filled, training_features
 
 
 def make(data, folder):
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 16, 16), torch.nn.BatchNorm2d(4))
-    described, backbone = Fetched(resolve(backbone="own/a"), module).fit(data)
+    described, backbone = BackboneLoader(resolve(backbone="own/a"), module).fit(data)
     cache = Cache(folder, data, described, torch.device("cpu"))
     cache.keep(backbone.state_dict())
     return cache, backbone.requires_grad_(False)

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from nes_nb.training.loop import fit
-from nes_nb.training.store import network, train
+from nes_nb.training.loop import train_epochs
+from nes_nb.training.store import run_job, trained_network
 
 
 def watched(context, killed_at=None):
@@ -28,13 +28,13 @@ def watched(context, killed_at=None):
 def test_the_result_is_the_mean_of_the_last_steps_resumed_or_not(make_context, tmp_path):
     context = make_context(epochs=3, average=0.5, optimizer="muon", augment="erase", cells=1)
     (whole, seen), (broken, _), (resumed, rest) = (watched(context, n) for n in (None, 5, None))
-    fit(whole, 0, tmp_path / "a.pt")
+    train_epochs(whole, 0, tmp_path / "a.pt")
     for name, tensor in whole.net.state_dict().items():
         if tensor.is_floating_point():
             torch.testing.assert_close(tensor, torch.stack([s[name] for s in seen[3:]]).mean(0))
     with pytest.raises(KeyboardInterrupt):
-        fit(broken, 0, tmp_path / "b.pt")
-    fit(resumed, 0, tmp_path / "b.pt")
+        train_epochs(broken, 0, tmp_path / "b.pt")
+    train_epochs(resumed, 0, tmp_path / "b.pt")
     assert (len(seen), len(rest)) == (6, 2)
     torch.testing.assert_close(resumed.net.state_dict(), whole.net.state_dict(), rtol=0, atol=0)
 
@@ -62,10 +62,10 @@ def test_bfloat16_is_for_the_backbones_training_where_the_processor_has_it(
 def test_each_epoch_is_validated_and_that_changes_no_weight(make_context, tmp_path):
     context = make_context(epochs=3, average=0.5, mirror=True, cells=1)
     candidate, val = context.draw(0, 2), context.data.val
-    history = train(context.store, candidate)["history"]
+    history = run_job(context.store, candidate)["history"]
     unwatched = candidate.learner(context.store)
-    fit(unwatched, candidate.seed, tmp_path / "a.pt")
-    ours = network(context.store, candidate)
+    train_epochs(unwatched, candidate.seed, tmp_path / "a.pt")
+    ours = trained_network(context.store, candidate)
     torch.testing.assert_close(ours.state_dict(), unwatched.net.state_dict(), rtol=0, atol=0)
     probs = ours(val.images).softmax(2).mean(0).detach()
     nll = -probs[torch.arange(len(val)), val.labels].log().mean().item()

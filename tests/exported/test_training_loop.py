@@ -8,7 +8,7 @@ import torch
 from nes_nb.data.splits import Split
 from nes_nb.seeds import seeded
 from nes_nb.settings import Recipe
-from nes_nb.training.loop import Diverged, Learner, fit
+from nes_nb.training.loop import Diverged, Learner, train_epochs
 
 
 class Linear(torch.nn.Linear):
@@ -34,7 +34,7 @@ def make(examples=33, **changes):
 
 def test_full_batch_training_equals_pytorchs_own_loop(tmp_path):
     ours, theirs = make(batch_size=64, epochs=5, clip=0.1), make()
-    fit(ours, 0, tmp_path / "c.pt")
+    train_epochs(ours, 0, tmp_path / "c.pt")
     sgd = torch.optim.SGD(theirs.net.parameters(), 0.1, 0.9, weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(sgd, 5)
     for _ in range(5):
@@ -51,8 +51,8 @@ def test_nan_names_its_step_and_the_last_good_checkpoint_resumes_exactly(tmp_pat
     broken, resumed, unbroken = (make(augment="crop-flip") for _ in range(3))
     broken.fault, broken.at = lambda logits: logits * math.nan, 7
     with pytest.raises(Diverged, match="step 2 of epoch 2.*learning rate"):
-        fit(broken, 0, tmp_path / "a.pt")
-    fit(resumed, 0, tmp_path / "a.pt")
-    fit(unbroken, 0, tmp_path / "b.pt")
+        train_epochs(broken, 0, tmp_path / "a.pt")
+    train_epochs(resumed, 0, tmp_path / "a.pt")
+    train_epochs(unbroken, 0, tmp_path / "b.pt")
     assert (resumed.calls, unbroken.calls) == (10, 15)
     assert torch.equal(resumed.net.weight, unbroken.net.weight)

@@ -13,7 +13,15 @@ from nes_nb.settings import Recipe
 from nes_nb.space.network import Blueprint
 from nes_nb.space.spaces import SPACES
 from nes_nb.training.loop import Diverged
-from nes_nb.training.store import Candidate, Store, finished, network, pool, predictions, train
+from nes_nb.training.store import (
+    Candidate,
+    Store,
+    finished_candidates,
+    predictions,
+    run_job,
+    trained_network,
+    validation_pool,
+)
 
 
 def make(data, seed=0, lr=0.1, fingerprint=None):
@@ -30,11 +38,13 @@ def make(data, seed=0, lr=0.1, fingerprint=None):
 
 def test_dropped_weights_are_trained_again_to_the_same_values(tiny, tmp_path):
     store, candidate = Store(tmp_path, tiny, "cpu"), make(tiny)
-    record, first = train(store, candidate), network(store, candidate).state_dict()
+    record, first = run_job(store, candidate), trained_network(store, candidate).state_dict()
     assert not (store.path(candidate) / "test.safetensors").exists()
     (store.path(candidate) / "weights.safetensors").unlink()
     assert predictions(store, candidate, tiny.test).shape == (2, len(tiny.test), 10)
-    torch.testing.assert_close(network(store, candidate).state_dict(), first, rtol=0, atol=0)
+    torch.testing.assert_close(
+        trained_network(store, candidate).state_dict(), first, rtol=0, atol=0
+    )
     assert store.record(candidate) == record
 
 
@@ -43,28 +53,28 @@ def test_predictions_do_not_outlive_the_weights_that_made_them(tiny, tmp_path, m
     first = predictions(store, candidate, tiny.test).clone()
     (store.path(candidate) / "weights.safetensors").unlink()
     monkeypatch.setattr("nes_nb.training.loop.cosine", lambda *_: 0.01)  # as on another GPU
-    logits = network(store, candidate)(tiny.test.images)
+    logits = trained_network(store, candidate)(tiny.test.images)
     assert not logits.allclose(first, atol=1e-3)
     torch.testing.assert_close(predictions(store, candidate, tiny.test), logits, atol=1e-4, rtol=0)
 
 
 def test_a_pool_holds_each_candidates_nll_on_the_selection_rows(tiny, tmp_path):
     store, candidates = Store(tmp_path, tiny, "cpu"), [make(tiny, seed) for seed in range(2)]
-    rows, found = tiny.selection_rows, pool(store, candidates, tiny.val)
+    rows, found = tiny.selection_rows, validation_pool(store, candidates, tiny.val)
     for index, candidate in enumerate(candidates):
         logits, labels = predictions(store, candidate, tiny.val)[:, rows], tiny.val.labels[rows]
         nll = evaluate(logits, labels)["nll"]
         assert -found.true_log_probs[index].mean() == pytest.approx(nll, rel=1e-5)
         assert evaluate(found.read(index), labels)["nll"] == pytest.approx(nll, rel=1e-5)
-    assert set(finished(store)) == set(candidates)
+    assert set(finished_candidates(store)) == set(candidates)
 
 
 def test_a_diverged_candidate_is_recorded_as_failed(tiny, tmp_path):
     store, candidate = Store(tmp_path, tiny, "cpu"), make(tiny, lr=1e30)
-    assert train(store, candidate)["status"] == "failed"
-    assert finished(store) == []
+    assert run_job(store, candidate)["status"] == "failed"
+    assert finished_candidates(store) == []
     with pytest.raises(Diverged, match="step .* learning rate"):
-        network(store, candidate)
+        trained_network(store, candidate)
 
 
 def test_two_callers_do_a_job_once(tiny, tmp_path):
@@ -85,7 +95,7 @@ def test_two_callers_do_a_job_once(tiny, tmp_path):
 
 def test_a_candidate_for_other_data_is_refused(tiny, tmp_path):
     with pytest.raises(ValueError, match="another dataset"):
-        train(Store(tmp_path, tiny, "cpu"), make(tiny, fingerprint="0" * 20))
+        run_job(Store(tmp_path, tiny, "cpu"), make(tiny, fingerprint="0" * 20))
 
 
 def test_the_hash_of_a_description_never_moves():

@@ -8,11 +8,11 @@ from filelock import FileLock
 
 from nes_nb.settings import Placement
 from nes_nb.training import loop
-from nes_nb.training.crews import Crew
+from nes_nb.training.executors import Launcher
 from nes_nb.training.workers import JobLost, Workers, driver_device, workers_for, workers_that_fit
 
 
-class Mortal(Crew):
+class Mortal(Launcher):
     "Its workers die after `lifetime` epochs."
 
     def __init__(self, monkeypatch, lifetime):
@@ -42,41 +42,41 @@ class Mortal(Crew):
 
 
 def test_a_job_that_advances_is_retried_until_it_is_done(make_context, monkeypatch):
-    context, crew = make_context(epochs=5), Mortal(monkeypatch, lifetime=1)
-    (record,) = Workers(context.store, 2, crew, retries=1).train([context.draw(0)])
-    assert len(record["history"]) == crew.epochs == len(crew.started) == 5
+    context, launcher = make_context(epochs=5), Mortal(monkeypatch, lifetime=1)
+    (record,) = Workers(context.store, 2, launcher, retries=1).train([context.draw(0)])
+    assert len(record["history"]) == launcher.epochs == len(launcher.started) == 5
 
 
 @pytest.mark.parametrize(("lifetime", "retries"), [(0, 0), (0, 3), (1, 0)])
 def test_retries_are_bounded_and_the_next_run_tries_again(
     lifetime, retries, make_context, monkeypatch
 ):
-    context, crew = make_context(), Mortal(monkeypatch, lifetime)
-    job, workers = context.draw(0), Workers(context.store, 2, crew, retries)
+    context, launcher = make_context(), Mortal(monkeypatch, lifetime)
+    job, workers = context.draw(0), Workers(context.store, 2, launcher, retries)
     with pytest.raises(JobLost, match=f"(?s){job.digest()}.*retries={retries}.*pre-empted"):
         workers.train([job])
-    assert len(crew.started) == 1 + retries and crew.stops == 1
-    crew.lifetime = 2
+    assert len(launcher.started) == 1 + retries and launcher.stops == 1
+    launcher.lifetime = 2
     assert workers.train([job])[0]["status"] == "done"
 
 
 def test_an_ordinary_error_is_not_retried(make_context, monkeypatch):
-    context, crew = make_context(), Mortal(monkeypatch, 9)
+    context, launcher = make_context(), Mortal(monkeypatch, 9)
     monkeypatch.setattr(loop, "_epoch", lambda *args: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        Workers(context.store, 2, crew).train([context.draw(0)])
-    assert len(crew.started) == 1
+        Workers(context.store, 2, launcher).train([context.draw(0)])
+    assert len(launcher.started) == 1
 
 
 def test_a_job_that_another_run_has_claimed_is_left_for_last(make_context, monkeypatch):
-    context, crew = make_context(), Mortal(monkeypatch, 9)
-    jobs, workers = [context.draw(index) for index in range(3)], Workers(context.store, 1, crew)
+    context, launcher = make_context(), Mortal(monkeypatch, 9)
+    jobs, workers = [context.draw(index) for index in range(3)], Workers(context.store, 1, launcher)
     for job in jobs:
         workers.start(job)
     context.store.path(jobs[0]).mkdir(parents=True)
     with FileLock(context.store.path(jobs[0]) / "claim"):
         assert [workers.finish(), workers.finish()] == jobs[1:]
-    assert workers.finish() == jobs[0] and crew.started == [*jobs[1:], jobs[0]]
+    assert workers.finish() == jobs[0] and launcher.started == [*jobs[1:], jobs[0]]
 
 
 def test_two_runs_at_once_hand_out_each_job_once(make_context):

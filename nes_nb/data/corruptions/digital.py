@@ -16,7 +16,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
-from .pixels import Pixels, _like, _smooth, _to_bytes, _to_floats
+from .pixels import Pixels, smoothed, to_bytes, to_floats, with_channels_of
 
 # %% ../../../nbs/api/data/corruptions/digital.ipynb #8460137f
 def _adjust(x: Pixels, lift: float = 0, gain: float = 1, tint: float = 0) -> Pixels:
@@ -26,7 +26,7 @@ def _adjust(x: Pixels, lift: float = 0, gain: float = 1, tint: float = 0) -> Pix
     red = np.array([0, 1, 1], np.float32).reshape(3, 1, 1)
     hue = np.where(chroma > 0, (value - x) / np.maximum(chroma, 1e-12), red)
     saturation = np.clip(gain * chroma / np.maximum(value, 1e-12) + tint, 0, 1)
-    return _like(x, np.clip(value + lift, 0, 1) * (1 - saturation * hue))
+    return with_channels_of(x, np.clip(value + lift, 0, 1) * (1 - saturation * hue))
 
 
 def brightness(x: Pixels, rng: Generator, lift: float) -> Pixels:
@@ -67,7 +67,7 @@ def elastic_transform(
     back = np.linalg.solve(np.dstack([moved, np.ones((images, 3))]), corners)[:, None, None]
     grid = np.dstack(np.meshgrid(np.arange(width), np.arange(height)))
     affine = grid[..., :1] * back[..., 0, :] + grid[..., 1:] * back[..., 1, :] + back[..., 2, :]
-    field = _smooth(rng.uniform(-1, 1, (images, 2, height, width)), sigma * side, "reflect", 3)
+    field = smoothed(rng.uniform(-1, 1, (images, 2, height, width)), sigma * side, "reflect", 3)
     displaced = grid + strength * side * field.transpose(0, 2, 3, 1)
     return _sample(_sample(x, affine, about_centre=True), displaced, about_centre=False)
 
@@ -83,7 +83,7 @@ def pixelate(x: Pixels, rng: Generator, fraction: float) -> Pixels:
     "Shrink to `fraction` of each side, and enlarge again."
     sides = x.shape[3], x.shape[2]
     shrunk = (max(int(side * fraction), 1) for side in sides)
-    return _to_floats(reduce(_stretch, (*shrunk, *sides), _to_bytes(x)))
+    return to_floats(reduce(_stretch, (*shrunk, *sides), to_bytes(x)))
 
 # %% ../../../nbs/api/data/corruptions/digital.ipynb #26674e71
 def jpeg_compression(x: Pixels, rng: Generator, quality: int) -> Pixels:
@@ -94,6 +94,6 @@ def jpeg_compression(x: Pixels, rng: Generator, quality: int) -> Pixels:
         Image.fromarray(image).save(buffer, "JPEG", quality=quality)
         return np.asarray(Image.open(buffer, formats=["JPEG"]))
 
-    images = np.ascontiguousarray(_to_bytes(x).transpose(0, 2, 3, 1))
+    images = np.ascontiguousarray(to_bytes(x).transpose(0, 2, 3, 1))
     changed = np.stack([recode(image) for image in (images[..., 0] if x.shape[1] == 1 else images)])
-    return _to_floats(changed.reshape(images.shape).transpose(0, 3, 1, 2))
+    return to_floats(changed.reshape(images.shape).transpose(0, 3, 1, 2))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .pixels import Pixels, _like, _smooth, _to_bytes
+from .pixels import Pixels, smoothed, to_bytes, with_channels_of
 
 # %% ../../../nbs/api/data/corruptions/spatter.ipynb #9dea7feb
 def _ridges(layers: NDArray[np.uint8]) -> Pixels:
@@ -97,10 +97,10 @@ def spatter(
 ) -> Pixels:
     "Sprinkle each image with water or mud."
     noise = rng.standard_normal((len(x), *x.shape[2:]), dtype=np.float32)
-    layers = _smooth(mean + spread * noise, sigma)
+    layers = smoothed(mean + spread * noise, sigma)
     rgb = np.array([63, 42, 20] if mud else [175, 238, 238], np.float32)
-    colour = _like(x, rgb.reshape(1, 3, 1, 1) / 255)
+    colour = with_channels_of(x, rgb.reshape(1, 3, 1, 1) / 255)
     if not mud:
-        return x + amount * _water(_to_bytes(layers * (layers >= threshold)))[:, None] * colour
-    cover = _smooth((layers > threshold).astype(np.float32), amount)[:, None]
+        return x + amount * _water(to_bytes(layers * (layers >= threshold)))[:, None] * colour
+    cover = smoothed((layers > threshold).astype(np.float32), amount)[:, None]
     return x + cover * (cover >= 0.8) * (colour - x)
