@@ -32,6 +32,7 @@ website:
     collapse-level: 1
     contents:
       - nbs/index.ipynb
+      - nbs/00_tour.ipynb
       - section: Guide
         contents:
           - nbs/guide/methods.md
@@ -40,6 +41,7 @@ website:
           - nbs/guide/shipping.md
           - nbs/guide/runs.md
           - nbs/guide/cluster.md
+          - nbs/guide/extending.md
           - nbs/guide/papers.md
           - nbs/guide/departures.md
           - nbs/guide/developing.md
@@ -67,6 +69,7 @@ website:
       - section: Search spaces
         contents:
           - nbs/api/space/ops.ipynb
+          - nbs/api/space/own_ops.ipynb
           - nbs/api/space/cell.ipynb
           - nbs/api/space/stack.ipynb
           - nbs/api/space/backbone.ipynb
@@ -95,22 +98,22 @@ website:
       - section: Training
         contents:
           - nbs/api/training/loop.ipynb
-          - nbs/api/training/learner.ipynb
           - nbs/api/training/muon.ipynb
           - nbs/api/training/store.ipynb
           - nbs/api/training/features.ipynb
           - nbs/api/training/workers.ipynb
+          - nbs/api/training/callbacks.ipynb
           - nbs/api/training/executors.ipynb
           - nbs/api/training/slurm.ipynb
           - nbs/api/training/maintenance.ipynb
       - section: Methods
         contents:
           - nbs/api/searchers/context.ipynb
+          - nbs/api/registry.ipynb
           - nbs/api/searchers/oneshot.ipynb
           - nbs/api/searchers/differentiable.ipynb
           - nbs/api/searchers/pcdarts.ipynb
           - nbs/api/searchers/drnas.ipynb
-          - nbs/api/searchers/widening.ipynb
           - nbs/api/searchers/compiled.ipynb
           - nbs/api/searchers/randomnas.ipynb
           - nbs/api/searchers/perturbation.ipynb
@@ -118,13 +121,13 @@ website:
           - nbs/api/searchers/nes.ipynb
           - nbs/api/searchers/asynchronous.ipynb
           - nbs/api/searchers/baselines.ipynb
-          - nbs/api/searchers/mhe.ipynb
           - nbs/api/searchers/headpool.ipynb
           - nbs/api/searchers/headwise.ipynb
           - nbs/api/searchers/bayes.ipynb
           - nbs/api/searchers/joint.ipynb
           - nbs/api/searchers/methods.ipynb
-          - nbs/api/job/time_limit.ipynb
+          - nbs/api/searchers/dry_run.ipynb
+          - nbs/api/searchers/cost.ipynb
           - nbs/api/searchers/tuning.ipynb
       - section: Data
         contents:
@@ -150,6 +153,7 @@ website:
       - section: Shift
         contents:
           - nbs/api/data/shift.ipynb
+          - nbs/api/data/ood.ipynb
           - nbs/api/data/corruptions/table.ipynb
           - nbs/api/data/corruptions/pixels.ipynb
           - nbs/api/data/corruptions/noise.ipynb
@@ -158,41 +162,49 @@ website:
           - nbs/api/data/corruptions/frost.ipynb
           - nbs/api/data/corruptions/spatter.ipynb
           - nbs/api/data/corruptions/digital.ipynb
-      - section: Analysis
+      - section: The main job
         contents:
+          - nbs/api/job/main.ipynb
+          - nbs/api/job/inputs.ipynb
+          - nbs/api/job/folder.ipynb
+          - nbs/api/job/time_limit.ipynb
           - nbs/api/job/control.ipynb
           - nbs/api/job/report.ipynb
           - nbs/api/job/run.ipynb
-          - nbs/api/data/ood.ipynb
           - nbs/api/job/request.ipynb
           - nbs/api/job/predict.ipynb
           - nbs/api/job/reselect.ipynb
+      - section: Plots
+        contents:
           - nbs/api/plots/run.ipynb
           - nbs/api/plots/ensemble.ipynb
           - nbs/api/plots/networks.ipynb
           - nbs/api/plots/data.ipynb
           - nbs/api/plots/style.ipynb
+      - section: Studies
+        contents:
+          - nbs/api/study/design.ipynb
+          - nbs/api/study/runner.ipynb
+          - nbs/api/study/tables.ipynb
+          - nbs/api/study/charts.ipynb
+      - section: Benchmarks
+        contents:
           - nbs/api/bench/steps.ipynb
           - nbs/api/bench/workers.ipynb
           - nbs/api/bench/pipeline.ipynb
           - nbs/api/bench/overhead.ipynb
           - nbs/api/bench/profiling.ipynb
-      - section: Studies
-        contents:
-          - nbs/api/study/plan.ipynb
-          - nbs/api/study/design.ipynb
-          - nbs/api/study/runner.ipynb
-          - nbs/api/study/tables.ipynb
-          - nbs/api/study/charts.ipynb
       - section: Basics
         contents:
           - nbs/api/init.ipynb
-          - nbs/api/job/main.ipynb
           - nbs/api/settings.ipynb
           - nbs/api/presets.ipynb
           - nbs/api/earlier.ipynb
+          - nbs/api/code_hash.ipynb
           - nbs/api/seeds.ipynb
           - nbs/api/files.ipynb
+          - nbs/api/text.ipynb
           - nbs/api/devices.ipynb
           - nbs/api/progress.ipynb
           - nbs/api/parameters.ipynb
+          - nbs/api/renamed.ipynb

@@ -4,25 +4,26 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'DamagedFile', 'check_format', 'report_damage', 'needing_room', 'atomic', 'write_json', 'read_json',
-           'checksum', 'write_tensors', 'read_tensors', 'Frozen']
+           'checksum', 'Chunked', 'write_tensors', 'read_tensors', 'Frozen']
 
 # %% ../nbs/api/files.ipynb #a387cf9e
 import errno
 import hashlib
 import json
+import math
 import os
 import uuid
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 # %% ../nbs/api/files.ipynb #b9d0ae71
@@ -110,27 +111,61 @@ def read_json(path: Path) -> dict[str, Any]:
         raise DamagedFile(f"{path} was altered: it does not match its checksum.")
     return record
 
-# %% ../nbs/api/files.ipynb #d3efb86c
+# %% ../nbs/api/files.ipynb #598d634e
+def _as_bytes(tensor: Tensor) -> memoryview:
+    flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).numpy().data
+
+
+def _layout_sum(dtype: torch.dtype, shape: Sequence[int]) -> int:
+    return zlib.crc32(f"{dtype}{tuple(shape)}".encode())
+
+
 def checksum(tensor: Tensor) -> str:
-    layout = zlib.crc32(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-    if not tensor.numel():
-        return str(layout)
-    return str(
-        zlib.crc32(tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data, layout)
-    )
+    "The CRC-32 of a tensor's type, shape and values."
+    start = _layout_sum(tensor.dtype, tensor.shape)
+    return str(zlib.crc32(_as_bytes(tensor), start) if tensor.numel() else start)
+
+# %% ../nbs/api/files.ipynb #f6084c27
+@dataclass(frozen=True)
+class Chunked:
+    "A tensor that arrives some rows at a time."
+
+    parts: Iterable[Tensor]
+    shape: Sequence[int]
+    dtype: torch.dtype
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+_TYPES = {"bool": "BOOL", "uint8": "U8", "bfloat16": "BF16", "complex64": "C64"}
+_TYPES |= {f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)}
+_TYPES |= {f"float{bits}": f"F{bits}" for bits in (16, 32, 64)}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor | Chunked]) -> None:
     "Store named tensors from any device, with the format version and their checksums."
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    sums = {f"crc32 {name}": checksum(tensor) for name, tensor in plain.items()}
-    content = memoryview(save(plain, metadata={"format": str(FORMAT), **sums}))
-    end = 8 + int.from_bytes(content[:8], "little")
-    # safetensors lists metadata in a random order, and equal tensors should give equal files
-    header = json.loads(bytes(content[8:end]))
-    text = json.dumps(header, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    names = sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name))  # to align them
+    metadata = {"format": str(FORMAT)} | {f"crc32 {name}": str(2**32) for name in names}
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        dtype, shape = tensors[name].dtype, list(tensors[name].shape)
+        start, end = end, end + dtype.itemsize * math.prod(shape)
+        kind = _TYPES[str(dtype).removeprefix("torch.")]
+        header[name] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
+    room = 8 * math.ceil(len(json.dumps(header, separators=(",", ":"))) / 8)
     with atomic(path) as temporary, temporary.open("wb") as file:
-        file.writelines([content[:8], text.encode().ljust(end - 8), content[end:]])
+        file.seek(8 + room)
+        for name in names:
+            tensor = tensors[name]
+            total = _layout_sum(tensor.dtype, tensor.shape)
+            for part in tensor.parts if isinstance(tensor, Chunked) else [tensor]:
+                if part.numel():
+                    file.write(values := _as_bytes(part))
+                    total = zlib.crc32(values, total)
+            metadata[f"crc32 {name}"] = str(total)
+        file.seek(0)
+        file.write(room.to_bytes(8, "little"))
+        file.write(json.dumps(header, separators=(",", ":")).encode().ljust(room))
 
 
 def read_tensors(path: Path, *names: str) -> dict[str, Tensor]:

@@ -10,7 +10,8 @@ import re
 from typing import Any
 
 from .earlier import EARLIER, Layers
-from .parameters import unknown
+from .parameters import imported, unknown
+from .registry import REGISTERED, method_code, with_own_settings
 from .settings import Settings, checked, is_pretrained
 
 _all_ = ["Layers"]
@@ -126,24 +127,29 @@ def resolve(
     preset: str = "quick",
     space: str = "heads",
     *,
-    kind: str = "one-shot",  # of the method: one-shot, pool or single
+    kind: str = "one-shot",  # or pool or single; a registered method says this itself
     dataset: str = "",
-    selects: bool = True,  # whether a pool method picks M members, and not one winner
+    selects: bool = True,  # whether a pool method picks M members; likewise
     **given: Any,
 ) -> Settings:
     "The settings of a run: the preset's values, overridden by those `given` that are not None."
     if preset not in PRESETS | EARLIER:
         raise ValueError(unknown("preset", preset, PRESETS))
+    if method in REGISTERED:
+        kind, selects = REGISTERED[method].kind, REGISTERED[method].selects
     layers, name = (PRESETS | EARLIER)[preset], re.sub(r"-\d+\.\d+$", "", preset)
     values: dict[str, Any] = {"method": method, "preset": name, "space": space, "M": 3, "seed": 0}
     for layer in ("all", space, f"{space} {dataset.removesuffix('-small')}", kind, method):
         values |= layers.get(layer, {})
-    given = {name: value for name, value in given.items() if value is not None}
+    given = with_own_settings(method, {k: v for k, v in given.items() if v is not None})
+    given.setdefault("code", method_code(method))
+    if isinstance(given.get("loss"), str):
+        given["loss"] = imported("loss", given["loss"])
     settings = checked(Settings, values | given)
     if is_pretrained(settings.backbone):
         for layer in ("pretrained", "fine-tuned" if settings.finetune else "frozen"):
             values |= layers.get(layer, {})
-    elif space == "heads":
+    elif settings.backbone:
         for layer in ("scratch", f"scratch {kind}"):
             values |= _less_stand_ins(layers.get(layer, {}), given)
     settings = checked(Settings, values | given)

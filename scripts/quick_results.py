@@ -55,7 +55,7 @@ def main() -> None:
     table.to_csv(ROOT / "nbs/results/quick.csv", index=False, float_format="%.6g")
     table["gap"] = paired(table, "plain")
     columns = ["nll", "error", "ece", "parameters", "seconds"]
-    print(summarize(table, ["method"], *columns, gap=("NLL less plain", "+.3f")).to_string())
+    print(summarize(table, ["method"], *columns, gap=("NLL minus plain", "+.3f")).to_string())
 
 
 if __name__ == "__main__":

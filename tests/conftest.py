@@ -33,7 +33,7 @@ def make_context(tiny, tmp_path):
     """Contexts for pool methods at the smoke preset, all on one store."""
 
     def make(kind=Context, **given):
-        settings = resolve("nes-rs", "smoke", kind="pool", **given)
+        settings = resolve("nes-rs", "smoke", **given)
         return kind(settings, Workers(Store(tmp_path / "store", tiny, "cpu")))
 
     return make

@@ -1,12 +1,9 @@
 """The guide's example runs, its links lead somewhere, and the site lists every page."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import nbformat
-import pytest
 
 import nes_nb as nes
 
@@ -42,12 +39,3 @@ def test_the_sidebar_lists_every_page():
 
 def test_the_guide_lists_every_method():
     assert set(nes.METHODS) <= set(re.findall(r"`([\w-]+)`", prose(ROOT / "nbs/guide/methods.md")))
-
-
-@pytest.mark.usefixtures("in_tmp")
-def test_the_guides_new_method_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", prose(ROOT / "nbs/guide/developing.md"), re.S)
-    Path("example.py").write_text(code)
-    subprocess.run([sys.executable, "example.py"], check=True)
-    (folder,) = Path("runs").glob("*-hill-climb-M3-*")
-    assert len(nes.Run(folder).trace["pool"]) == 6

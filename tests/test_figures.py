@@ -45,7 +45,7 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
         {"sizes": 2, "pilot_cells": 2, "choice_seeds": 1}
         | {"options": OPTIONS | {"recovery_steps": 0}},
         2,
-        {"controls_pilot": 2 * 3, "controls_choice": 4, "controls_M2": 5},
+        {"controls_pilot": 2 * 3, "controls_choice": 4, "controls_M2": 5, "controls_loss": 2},
     ),
 }
 

@@ -55,7 +55,7 @@ def test_a_notebook_declares_its_parameters(path):
 
 def test_the_search_notebook_offers_every_setting():
     names = set(re.findall(r"^(\w+) =", parameters_cell(ROOT / "nbs/05_search.ipynb"), re.M))
-    settings = {*Settings.model_fields, *Placement.model_fields} - {"progress", "figures"}
+    settings = {*Settings.model_fields, *Placement.model_fields} - {"progress", "figures", "code"}
     settings -= {"pretrained"}  # derived from other settings
     assert names == settings | {"dataset", "declared"}
 

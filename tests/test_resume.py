@@ -74,7 +74,9 @@ def test_a_killed_run_goes_on_from_its_last_epoch(method, fatal, total, tiny, ou
     assert len(epochs) == total - sum(epoch - 1 for epoch in fatal)
     assert outcome(resumed.folder) == outcome(unbroken.folder)
 
-    monkeypatch.setattr("nes_nb.job.main.Store", None)  # a finished run does not even open the store
+    monkeypatch.setattr(
+        "nes_nb.job.main.Store", None
+    )  # a finished run does not even open the store
     assert nes.search(data, **options, run_dir="b/run").result == resumed.result
 
 

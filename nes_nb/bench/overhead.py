@@ -89,7 +89,7 @@ def job_overhead(**options: Any) -> dict[str, Any]:
         parts = _python(
             "import json, time, nes_nb.bench.overhead as overhead, nes_nb as nes\n"
             f"start = time.time() - {start}\n"
-            f"with overhead._stopwatch() as seconds: nes.search(**{options!r})\n"
+            f"with overhead.stopwatch() as seconds: nes.search(**{options!r})\n"
             "print(json.dumps({**seconds, 'start': start}))"
         )
         total = time.time() - start

@@ -30,7 +30,7 @@ from ..devices import autocast
 from ..ensemble.losses import ensemble_loss
 from ..ensemble.model import Ensemble
 from ..ensemble.selection import select
-from ..searchers.context import Proposer
+from ..searchers.context import Context
 from ..seeds import generator
 from ..settings import Recipe, Settings
 from ..space.network import Network
@@ -88,7 +88,7 @@ class _Plain(nn.Module):
 def _learner(settings: Settings, data: Data, device: torch.device) -> Learner[Network]:
     "The untrained network that `mhe-sample` would draw."
     store = Store("", data, str(device))  # nothing is written
-    return Proposer(settings, Workers(store)).draw(0, heads=settings.M).learner(store)
+    return Context(settings, Workers(store)).draw(0, heads=settings.M).learner(store)
 
 # %% ../../nbs/api/bench/pipeline.ipynb #aa27057c
 class _Pictures(Dataset[tuple[Tensor, int]]):
@@ -191,7 +191,7 @@ def selection_parts(members: int, examples: int, classes: int, M: int, repeats: 
     with tempfile.TemporaryDirectory() as folder:
         store, candidates = made_up_candidates(folder, members, examples, classes)
         store_predictions(store, candidates)
-        read = partial(pool, store, candidates, store.data.val)
+        read = partial(validation_pool, store, candidates, store.data.val)
         held, labels = read(), store.data.val.labels[store.data.selection_rows]
         ours = race(read, partial(select, held, M), repeats)
         logits = [held.read(member).contiguous() for member in range(M)]

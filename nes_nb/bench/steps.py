@@ -28,7 +28,7 @@ from ..ensemble.losses import architecture_loss, ensemble_loss
 from ..ensemble.selection import plain_forward_select, select
 from ..presets import resolve
 from ..progress import silence
-from ..searchers.context import Proposer
+from ..searchers.context import Context
 from ..searchers.differentiable import Differentiable
 from ..searchers.drnas import DrNAS
 from ..searchers.hessian import Product, largest_eigenvalue
@@ -297,7 +297,7 @@ def made_up_candidates(
     "A store whose selection rows number `examples`, and the candidates that it is to hold."
     data = noise((1, 1, 1), classes, train=classes, val=examples + (examples - 1) // 3)
     store = Store(folder, data, "cpu")
-    proposer = Proposer(resolve("nes-rs", "smoke"), Workers(store))
+    proposer = Context(resolve("nes-rs", "smoke"), Workers(store))
     return store, [proposer.draw(index) for index in range(members)]
 
 

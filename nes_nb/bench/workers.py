@@ -63,11 +63,11 @@ class _Trifling(Context):
 
 def _drive(candidates: int, workers: int) -> Row:
     data = noise((1, 8, 8), classes=10, train=10, val=1000)
-    settings = resolve("nes-rs", "smoke", kind="pool", pool_size=candidates)
+    settings = resolve("nes-rs", "smoke", pool_size=candidates)
     before, start, cpu = peak_mb(), time.perf_counter(), time.process_time()
     with tempfile.TemporaryDirectory() as folder, silence():
-        with Workers(Store(folder, data, "cpu"), workers) as crew:
-            nes_rs(context := _Trifling(settings, crew))
+        with Workers(Store(folder, data, "cpu"), workers) as started:
+            nes_rs(context := _Trifling(settings, started))
         cpu, seconds, peak = time.process_time() - cpu, time.perf_counter() - start, peak_mb()
     count = len(context.trace["pool"])
     row = {"candidates": count, "seconds": seconds, "cpu_s": cpu, "cpu_ms_each": 1e3 * cpu / count}

@@ -11,7 +11,6 @@ import math
 import os
 import tempfile
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -21,7 +20,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..files import FORMAT, DamagedFile, atomic, check_format, checksum
+from ..files import Chunked, DamagedFile, check_format, checksum, write_tensors
 
 # %% ../../nbs/api/data/mapped.ipynb #63888297
 def per_chunk(shape: Sequence[int]) -> int:
@@ -59,17 +58,15 @@ def cache_folder(
     return folder
 
 # %% ../../nbs/api/data/mapped.ipynb #db928c3f
-def _write(file: IO[bytes], parts: Iterable[Tensor], folder: Path, checksum: int = 0) -> int:
+def _write(file: IO[bytes], parts: Iterable[Tensor], folder: Path) -> None:
     for part in parts:
         values = part.cpu().contiguous().numpy().reshape(-1).data
-        checksum = zlib.crc32(values, checksum)
         try:
             file.write(values)
             file.flush()
         except OSError as error:
             advice = "Make room there, choose another folder, or lower image_size"
             raise OSError(error.errno, f"{error.strerror} in {folder}. {advice}.") from error
-    return checksum
 
 
 def gather(
@@ -90,10 +87,7 @@ def gather(
         values = np.memmap(file, np.uint8, "r+") if file.tell() else np.empty(0, np.uint8)
     return torch.from_numpy(values).reshape(-1, *shape[1:])
 
-# %% ../../nbs/api/data/mapped.ipynb #01f0a916
-_HEADER = 4096  # bytes
-
-
+# %% ../../nbs/api/data/mapped.ipynb #74b9e110
 def write_images(
     path: Path,
     parts: Iterable[Tensor],  # `uint8` chunks
@@ -101,20 +95,7 @@ def write_images(
     **columns: Tensor,  # small `int64` tensors to store with them
 ) -> None:
     "Store the chunks as the tensor `images` of a safetensors file."
-    entries = [(name, torch.int64, column.shape, [column]) for name, column in columns.items()]
-    metadata, end = {"format": str(FORMAT)}, 0
-    header: dict[str, object] = {"__metadata__": metadata}
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        file.seek(_HEADER)
-        for name, dtype, sides, values in [*entries, ("images", torch.uint8, shape, parts)]:
-            layout = zlib.crc32(f"{dtype}{tuple(sides)}".encode())
-            metadata[f"crc32 {name}"] = str(_write(file, values, path.parent, layout))
-            start, end = end, end + dtype.itemsize * math.prod(sides)
-            kind = "U8" if dtype == torch.uint8 else "I64"
-            header[name] = {"dtype": kind, "shape": list(sides), "data_offsets": [start, end]}
-        file.seek(0)
-        file.write((_HEADER - 8).to_bytes(8, "little"))
-        file.write(json.dumps(header).encode().ljust(_HEADER - 8))
+    write_tensors(path, {"images": Chunked(parts, shape, torch.uint8), **columns})
 
 # %% ../../nbs/api/data/mapped.ipynb #9e998a34
 def _map(path: Path, offset: int, shape: tuple[int, ...]) -> Tensor:

@@ -38,7 +38,7 @@ def _from_folder(folder: Path, shape: tuple[int, int, int], skip_unreadable: boo
     files = [files[row] for row in _sample(len(files))]
     chunks = list(read_chunks(files, shape))
     bad = [f"{files[row]} ({why})" for chunk in chunks for row, why in chunk.unreadable.items()]
-    fault = f"{len(bad):,} files of ood cannot be read as images: {listed(bad)}. " * bool(bad)
+    fault = f"{len(bad):,} files of ood cannot be read as images: {listed(bad)}. " if bad else ""
     if len(bad) == len(files):
         raise ValueError(f"{fault}{folder} holds no images for ood. Give another folder.")
     if bad and not skip_unreadable:

@@ -154,14 +154,32 @@ def _open(folder: Path) -> "Data":
     train, val, test = (Split.open(folder / f"{n}.safetensors") for n in ("train", "val", "test"))
     return Data(record["name"], record["classes"], train, val, test, tuple(record["notes"]))
 
-# %% ../../nbs/api/data/splits.ipynb #dd3eba8f
+# %% ../../nbs/api/data/splits.ipynb #e050ac35
+class Finding(NamedTuple):
+    "An image that needs the user's attention."
+
+    image: str  # its file, or its place in a split
+    problem: str
+    detail: str
+
+
+def _val_rows(n: int) -> tuple[Tensor, Tensor]:
+    order = torch.from_numpy(generator("conformal").permutation(n))
+    return order[n // 4 :].sort().values, order[: n // 4].sort().values
+
+# %% ../../nbs/api/data/splits.ipynb #466abb3b
 @dataclass(frozen=True, eq=False, repr=False)
-class _Contents:
+class Data:
+    "A dataset with a `name`, `classes`, and `train`, `val` and `test` splits."
+
     name: str
     classes: list[str]  # the name of each label
     train: Split
     val: Split
     test: Split
+    notes: tuple[str, ...] = ()  # sentences for the user, such as that images were resized
+    unresized: "Data | None" = None  # the same examples before they were shrunk
+    findings: tuple[Finding, ...] = ()  # every image that was skipped, or that repeats another
 
     def __post_init__(self) -> None:
         for name in ("train", "val", "test"):  # predictions are filed under these names
@@ -190,27 +208,10 @@ class _Contents:
         mean, std = zip(*map(_moments, self.train.images.unbind(1)), strict=True)
         return mean, std
 
-# %% ../../nbs/api/data/splits.ipynb #e050ac35
-class Finding(NamedTuple):
-    "An image that needs the user's attention."
-
-    image: str  # its file, or its place in a split
-    problem: str
-    detail: str
-
-
-def _val_rows(n: int) -> tuple[Tensor, Tensor]:
-    order = torch.from_numpy(generator("conformal").permutation(n))
-    return order[n // 4 :].sort().values, order[: n // 4].sort().values
-
-# %% ../../nbs/api/data/splits.ipynb #8eb68f49
-@dataclass(frozen=True, eq=False, repr=False)
-class Data(_Contents):
-    "A dataset with a `name`, `classes`, and `train`, `val` and `test` splits."
-
-    notes: tuple[str, ...] = ()  # sentences for the user, such as that images were resized
-    unresized: "Data | None" = None  # the same examples before they were shrunk
-    findings: tuple[Finding, ...] = ()  # every image that was skipped, or that repeats another
+    def refresh(self) -> None:
+        "Forget the fingerprint and the statistics, in case the tensors were edited."
+        for name in ("fingerprint", "statistics"):
+            vars(self).pop(name, None)
 
     @property
     def selection_rows(self) -> Tensor:

@@ -37,8 +37,11 @@ class _Graph(nn.Module):
         log_shares = (shares / shares.sum()).log().clamp(min=-1e30)  # a weight may be 0
         self.register_buffer("log_shares", log_shares.float()[:, None, None])
         self.threshold = readout.conformal.threshold() if readout.conformal else math.inf
-        extra = ["entropy", "mutual_information"] + ["prediction_set"] * bool(readout.conformal)
-        self.outputs = ["probabilities"] + extra * uncertainty
+        self.outputs = ["probabilities"]
+        if uncertainty:
+            self.outputs += ["entropy", "mutual_information"]
+            if readout.conformal:
+                self.outputs.append("prediction_set")
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         each = self.members(images).log_softmax(2)

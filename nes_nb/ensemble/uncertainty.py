@@ -34,7 +34,7 @@ def mutual_information(
     logits: Tensor | ArrayLike,  # (members, examples, classes)
     weights: Tensor | ArrayLike | None = None,
 ) -> Tensor:
-    "For each example, the entropy of the members' average less the average of their entropies."
+    "For each example, the entropy of the members' average minus the average of their entropies."
     log_probs = as_log_probs(logits)
     total = _entropy(log_mean(log_probs, weights))
     shares = torch.ones(len(log_probs)) if weights is None else as_numbers(weights, "weights")

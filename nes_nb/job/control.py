@@ -16,8 +16,7 @@ from torch import Tensor
 
 from ..ensemble.metrics import average
 from ..ensemble.readout import scores
-from ..searchers.context import Context
-from ..searchers.methods import has_heads
+from ..searchers.context import Context, has_heads
 from ..space.limit import parameter_counts
 from ..training.loop import Diverged
 from ..training.store import Candidate, predictions

@@ -23,11 +23,20 @@ from ..ensemble.metrics import average, reliability
 from ..ensemble.model import Ensemble, save
 from ..ensemble.readout import Readout, assess, fit_readout, scores, scores_alone
 from ..ensemble.uncertainty import entropy, risk_coverage
-from ..files import FORMAT, atomic, write_json
+from nes_nb.files import (
+    FORMAT,
+    DamagedFile,
+    atomic,
+    read_tensors,
+    report_damage,
+    write_json,
+    write_tensors,
+)
 from .control import Control, compare
 from .run import PREDICTIONS, Run
 from ..progress import progress
 from ..searchers.context import Choice, Context
+from ..searchers.oneshot import SUPERNET, Search
 from ..space.heads import share_frozen
 from ..space.ops import count_parameters
 from ..space.spaces import warn_if_degenerate
@@ -104,7 +113,9 @@ def _notes(context: Context) -> list[str]:
         notes.append(f"The search stopped after epoch {last}, with the cells of epoch {epoch}.")
     if len({str(record["hardware"]) for record in records if "hardware" in record}) > 1:
         notes.append("The seconds add up work from different hardware or thread counts.")
-    return notes + [frost_note(s.frost_dir)] * s.shift
+    if s.shift:
+        notes.append(frost_note(s.frost_dir))
+    return notes
 
 # %% ../../nbs/api/job/report.ipynb #c4a45bff
 def _provenance(context: Context, choice: Choice, readout: Readout) -> dict[str, Any]:
@@ -138,13 +149,25 @@ def _save_predictions(path: Path, logits: Tensor, readout: Readout, data: Data) 
             format=FORMAT,
         )
 
+# %% ../../nbs/api/job/report.ipynb #da6752a6
+def _save_supernet(context: Context, folder: Path) -> None:
+    searches = [job for job in context.jobs if isinstance(job, Search)]
+    if searches and (path := context.store.path(search := searches[-1]) / SUPERNET).exists():
+        try:
+            write_tensors(folder / SUPERNET, read_tensors(path))
+        except DamagedFile as error:
+            report_damage(error, "The run is saved without its supernet")
+            return
+        layout, divisor = search.layout.model_dump(mode="json"), context.jobs[search][1]["divisor"]
+        context.trace["supernet"] = {"layout": layout, "divisor": divisor}
+
 # %% ../../nbs/api/job/report.ipynb #d2451874
 def write_run(
     context: Context,
     choice: Choice,
     folder: Path,
     figures: bool = True,
-    ood: Split | None = None,  # from `load_outside`
+    ood: Split | None = None,  # from `load_ood`
     control: Control | None = None,  # from `train_control`
 ) -> Run:
     "Evaluate `choice`, and save it in `folder` as a finished run."
@@ -169,6 +192,7 @@ def write_run(
     save(model, folder)
     _save_predictions(folder / PREDICTIONS, test, readout, context.data)
     context.trace["training"] = [run_job(store, member)["history"] for member in trained]
+    _save_supernet(context, folder)
     write_json(folder / "trace.json", context.trace)
     found = {"architectures": architectures, "parameters": sum(map(count_parameters, networks))}
     sources = [{"hash": one.digest(), "recipe": one.recipe.model_dump()} for one in choice.members]

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['SIZES', 'networks', 'Pace', 'measure', 'Workload', 'run_seconds', 'scaled', 'choose_sizes', 'stored_plan']
 
-# %% ../../nbs/api/job/time_limit.ipynb #c90226ef
+# %% ../../nbs/api/job/time_limit.ipynb #ae14a13a
 import math
 import tempfile
-import time
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,66 +23,69 @@ from filelock import FileLock
 from ..data.shift import shifted
 from ..data.splits import Data, Split
 from ..devices import computing
-from ..ensemble.model import predict_logits
 from ..files import DamagedFile, read_json, report_damage, write_json
-from ..searchers.context import Proposer
-from ..searchers.drnas import DrNAS, check_stages
-from ..searchers.joint import ladders
-from ..searchers.methods import has_heads, method_named
+from ..registry import Networks, method_named
+from ..searchers.context import Context, has_heads
+from ..searchers.cost import mean_seconds, pace_of, training_seconds
+from ..searchers.differentiable import Differentiable
+from ..searchers.dry_run import dry_run, first_search
 from ..searchers.oneshot import plan_search
-from ..searchers.pcdarts import PCDarts
-from ..searchers.randomnas import RandomNAS
-from ..seeds import seeded
 from ..settings import Settings
 from ..training.features import filled, needed
-from ..training.loop import Learner, batches
-from ..training.store import Store
+from ..training.store import Candidate, Store
 from ..training.workers import Workers
 
-# %% ../../nbs/api/job/time_limit.ipynb #22e81c0e
+# %% ../../nbs/api/job/time_limit.ipynb #8d4f560c
 def _frozen(s: Settings) -> bool:
     return bool(s.pretrained and s.pretrained.frozen)
 
 
-def _breeds(s: Settings) -> bool:
-    "Whether the method fills its pool in rounds."
-    evolved = s.method == "head-pool" and s.head_search == "evolved"
-    return evolved or s.method in ("nes-re", "nes-bo", "nes-joint")
+def _counted(s: Settings) -> list[Networks]:
+    method, images = method_named(s.method), torch.zeros(8, 3, 8, 8, dtype=torch.uint8)
+    blank = Split("train", images, torch.arange(8) % 2)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            store = Store(folder, Data("blank", ["a", "b"], blank, blank, blank), "cpu")
+            jobs = dry_run(method.policy, s, store).missing
+    except Exception:  # the real run will tell, if the fault is not the dry run's
+        if method.kind == "pool":
+            return [Networks(s.pool_size)]
+        return [Networks(1, multi_headed=True) if has_heads(s) else Networks(s.M)]
+    kinds = Counter(
+        (len(job.network.architectures) > 1, job.recipe.epochs, sure)
+        for job, sure in jobs.items()
+        if isinstance(job, Candidate)
+    )
+    return [  # those that wait for another's outcome may have to go one by one
+        Networks(count, multi_headed, {"epochs": epochs}, at_once=None if sure else 1)
+        for (multi_headed, epochs, sure), count in kinds.items()
+    ]
 
 
-def _epochs(s: Settings) -> tuple[int, int]:
-    "Those of the two kinds of network. A head on stored features is charged as a whole network."
-    if s.method != "head-pool":
-        return s.epochs, s.epochs
-    return s.head_epochs or s.epochs, s.joint_epochs + s.epochs * (not _frozen(s))
-
-
-def _of_the_method(s: Settings) -> tuple[int, int]:
-    method = method_named(s.method)
-    if method.kind != "pool":
-        return (0, 1) if s.space == "heads" else (s.M, 0)
-    search = 0 if s.architecture else s.pool_size
-    return {
-        "mhe-rs": (0, s.pool_size),
-        "mhe-uniform-rs": (s.pool_size, 1),
-        "mhe-fs": (s.pool_size, 1),
-        "head-pool": (s.pool_size + (s.base_heads or s.M) * (not _frozen(s)), 1),
-        "deepens-sample": (s.M, 0),
-        "deepens-fixed": (s.M, 0),
-        "deepens-rs": (s.pool_size + s.M, 0),
-        "deepens-es": (search + s.pool_size, 0),
-        "hyperdeepens": (search + s.pool_size + s.stratify * s.M * (s.M - 1), 0),
-    }.get(s.method, (s.pool_size, 0))
+def _trained(s: Settings) -> list[Networks]:
+    groups = list((method_named(s.method).trains or _counted)(s))
+    if s.control:
+        groups.append(Networks(1, multi_headed=True) if has_heads(s) else Networks(s.M))
+    return [group for group in groups if group.count]
 
 
 def networks(s: Settings) -> tuple[int, int]:
     "How many networks with one head, and how many with `M` heads, the run trains at most."
-    singles, multis = _of_the_method(s)
-    if not s.control:
-        return singles, multis
-    return (singles, multis + 1) if has_heads(s) else (singles + s.M, multis)
+    groups = _trained(s)
+    multis = sum(group.count for group in groups if group.multi_headed)
+    return sum(group.count for group in groups) - multis, multis
 
-# %% ../../nbs/api/job/time_limit.ipynb #72f39e24
+
+def _reads(s: Settings) -> set[str]:
+    "The settings that the method is known or likely to read."
+    method = method_named(s.method)
+    if method.searcher:
+        return set(method.searcher.reads(s))
+    if method.reads:
+        return method.reads(s)
+    return {"pool_size", "select_severity"} if method.kind == "pool" else set()
+
+# %% ../../nbs/api/job/time_limit.ipynb #9c02e0d2
 @dataclass(frozen=True)
 class Pace:
     "Seconds for each image."
@@ -93,50 +97,16 @@ class Pace:
     corruption: float = 0
 
 
-def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    "The mean time of `work`, after a first call that pays for setting up."
-    work()
-    start, count = time.perf_counter(), 0
-    while count < 2 or (count < 10 and time.perf_counter() - start < 0.5):
-        work()
-        count += 1
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-    return (time.perf_counter() - start) / count
-
-
-def _step(learner: Learner[Any], epoch: int = 0) -> float:
-    learner.begin_epoch(epoch)
-    size = min(learner.recipe.batch_size, len(learner.split))
-    step = _seconds(
-        lambda: learner.step(*next(batches(learner.split, learner.recipe))), learner.device
-    )
-    return step / size
-
-# %% ../../nbs/api/job/time_limit.ipynb #69ed5a01
-def _network(proposer: Proposer, heads: int) -> tuple[float, float]:
-    s, rates = proposer.settings, []
-    largest = {name: ladders(s)[name][-1] for name in ("channels", "cells")}
-    with proposer.changed(None, **largest if s.method == "nes-joint" else {}):
-        candidates = [proposer.draw(index, heads) for index in range(max(1, 4 // heads))]
+def _network(context: Context, group: Networks) -> tuple[float, float]:
+    s = context.settings
+    heads = s.M if group.multi_headed else 1
+    with context.changed(None, **group.changes):
+        candidates = [context.draw(index, heads) for index in range(max(1, 4 // heads))]
     if given := [*filter(None, s.architecture.split(";"))]:
         designs = [(given * heads)[:heads]] if heads > 1 else [[text] for text in given[:4]]
-        candidates = [proposer.candidate(design) for design in designs]
-    for candidate in candidates:
-        learner = candidate.learner(proposer.store)
-        images, step = learner.split.take(slice(32)).images, _step(learner)
-        predict = _seconds(partial(predict_logits, learner.net, images), learner.device)
-        rates.append((step, predict / len(images)))
-    return fmean(step for step, _ in rates), fmean(predict for _, predict in rates)
-
-
-def _supernet(s: Settings, store: Store) -> float:
-    kind = {"pcdarts": PCDarts, "randomnas": RandomNAS, "headwise": RandomNAS}.get(s.method, DrNAS)
-    if kind is DrNAS:
-        check_stages(s)
-    short = s.model_copy(update={"search_epochs": 2, "warmup": 0, "early_stop": False})
-    searcher = plan_search(short, store.data).model_copy(update={"searcher": kind}).learner(store)
-    return fmean(_step(searcher, epoch) for epoch in range(2))
+        candidates = [context.candidate(design) for design in designs]
+    steps, predictions = zip(*(pace_of(one, context.store) for one in candidates), strict=True)
+    return fmean(steps), fmean(predictions)
 
 # %% ../../nbs/api/job/time_limit.ipynb #82c0afc1
 def measure(s: Settings, store: Store, parallel: int = 1) -> Pace:
@@ -154,18 +124,19 @@ def measure(s: Settings, store: Store, parallel: int = 1) -> Pace:
             )
             see = partial(probe.cache(s.pretrained).backbone(), pixels)
             with computing(s.threads * parallel):
-                pace = replace(pace, features=_seconds(see, store.device) / len(pixels))
-        with computing(s.threads, s.deterministic), seeded("pace", device=store.device):
-            proposer, (singles, multis) = Proposer(s, Workers(probe)), networks(s)
-            if singles:
-                pace = replace(pace, single=_network(proposer, 1))
-            if multis:
-                pace = replace(pace, multi=_network(proposer, s.M))
-            if method_named(s.method).kind == "one-shot":
-                pace = replace(pace, search=_supernet(s, probe))
+                pace = replace(pace, features=mean_seconds(see, store.device) / len(pixels))
+        context, first = Context(s, Workers(probe)), {g.multi_headed: g for g in _trained(s)[::-1]}
+        if False in first:
+            pace = replace(pace, single=_network(context, first[False]))
+        if True in first:
+            pace = replace(pace, multi=_network(context, first[True]))
+        if method_named(s.method).kind == "one-shot" and (search := first_search(s, probe)):
+            pace = replace(pace, search=pace_of(search, probe)[0])
     if s.shift or _shifted_vals(s):
         corrupt = partial(shifted, sample, "test", 3, frost_dir=s.frost_dir)
-        pace = replace(pace, corruption=_seconds(corrupt, torch.device("cpu")) / len(sample.test))
+        pace = replace(
+            pace, corruption=mean_seconds(corrupt, torch.device("cpu")) / len(sample.test)
+        )
     return pace
 
 
@@ -174,9 +145,11 @@ def _tables(s: Settings, data: Data) -> list[tuple[Split, bool]]:
 
 
 def _shifted_vals(s: Settings) -> int:
-    return len({s.select_severity, s.evolve_severity * (_breeds(s) and s.method != "nes-bo")} - {0})
+    return len(
+        {getattr(s, name) for name in _reads(s) & {"select_severity", "evolve_severity"}} - {0}
+    )
 
-# %% ../../nbs/api/job/time_limit.ipynb #8bd2c355
+# %% ../../nbs/api/job/time_limit.ipynb #dbd3cc4f
 @dataclass(frozen=True)
 class Workload:
     "What the estimate depends on, besides the settings."
@@ -187,45 +160,45 @@ class Workload:
     outside: int = 0  # images of the out-of-distribution set
 
 
-def _searching(s: Settings, train: int, pace: float) -> float:
-    half, batch = min(s.search_size or train, train) / 2, s.search_batch_size or s.batch_size
-    each_epoch = min(4 * batch, half) / 3 + (30 * batch / s.hessian_every if s.hessian_every else 0)
-    if s.method not in ("randomnas", "headwise"):
-        images = s.search_epochs * (half * (1 - s.warmup / 2) + each_epoch)
-        if s.choose_by == "perturbation":  # `pace` is that of two steps, or six forward passes
-            passes = 14 * (s.keep_ops if s.method == "drnas" else 7) + 12
-            images += passes * min(s.score_batches * batch, half) / 6 + 8 * s.recovery_steps * batch
-        return pace * images
-    scored = s.samples * min(s.score_batches * batch, half) + s.finalists * half * (
-        s.method == "randomnas"
-    )
-    return pace * (s.search_epochs * (half + each_epoch) + scored / 3)
+def _training(s: Settings, load: Workload, train: int, val: int) -> float:
+    total, most = 0.0, 1
+    for group in _trained(s):
+        pace = load.pace.multi if group.multi_headed else load.pace.single
+        each = training_seconds(group.changes.get("epochs", s.epochs), train, val, pace)
+        parallel = min(load.parallel, group.at_once or group.count, group.count)
+        total += math.ceil(group.count / parallel) * (each + _shifted_vals(s) * val * pace[1])
+        most = max(most, parallel)
+    return total + 15 if most > 1 else total  # starting workers
+
+
+def _features(s: Settings, load: Workload, train: int) -> float:
+    "The seconds for the clean features that the store lacks."
+    data, images = load.store.data, 0
+    for split, mirror in _tables(s, data) if s.pretrained else ():
+        images += train if split is data.train else len(split)
+        if s.pretrained and train == len(data.train):
+            images -= filled(load.store.cache(s.pretrained), split, mirror)[0]
+    return images * load.pace.features
 
 
 def run_seconds(s: Settings, load: Workload) -> float:
     "The seconds that a run with these settings should take."
-    data, pace, (singles, multis) = load.store.data, load.pace, networks(s)
+    data, pace, method = load.store.data, load.pace, method_named(s.method)
     train = min(s.train_size or len(data.train), len(data.train))
-    corrupted = _shifted_vals(s) * len(data.val) + 5 * s.shift * len(data.test)
     views = 2 if s.mirrored and _frozen(s) else 1  # a whole network's pace includes both
-    test = len(data.test) * (1 + 5 * s.shift) + load.outside
-    parallel = min(load.parallel, s.brood) if _breeds(s) else load.parallel
-    total = 5 + 15.0 * (min(parallel, singles + multis) > 1)  # the report, and starting workers
-    kinds = zip((singles, multis), _epochs(s), (pace.single, pace.multi), strict=True)
-    for count, epochs, (step, predict) in kinds:
-        validating = (epochs + _shifted_vals(s)) * views * len(data.val) * predict
-        total += math.ceil(count / parallel) * (epochs * (train * step + 0.05) + validating)
-    test += len(data.test) if s.control else 0
-    total += views * test * (pace.multi[1] if multis else s.M * pace.single[1])
-    total += corrupted * pace.corruption
-    if method_named(s.method).kind == "one-shot":
-        total += _searching(s, train, pace.search)
-    if s.pretrained:
-        for split, mirror in _tables(s, data):
-            done, _ = filled(load.store.cache(s.pretrained), split, mirror)
-            size = train if split is data.train else len(split)
-            total += pace.features * (size - done * (train == len(data.train)))
-        total += pace.features * views * (corrupted + load.outside) * s.pretrained.frozen
+    shifted_tests = 5 * len(data.test) if s.shift else 0
+    corrupted = _shifted_vals(s) * len(data.val) + shifted_tests
+    test = len(data.test) * (2 if s.control else 1) + shifted_tests + load.outside
+
+    total = 5 + _training(s, load, train, views * len(data.val))  # 5 for the report
+    total += views * test * (pace.multi[1] or s.M * pace.single[1])
+    total += corrupted * pace.corruption + _features(s, load, train)
+    if _frozen(s):
+        total += pace.features * views * (corrupted + load.outside)
+    if method.kind == "one-shot":
+        search = plan_search(s, data)
+        examples = min(search.examples(train), (train + 1) // 2)
+        total += pace.search * (method.searcher or Differentiable).cost(search, examples)
     return total
 
 # %% ../../nbs/api/job/time_limit.ipynb #b3eafe7f
@@ -242,26 +215,23 @@ SIZES = (
 
 def scaled(s: Settings, data: Data, factor: float, free: Collection[str]) -> dict[str, int]:
     "Those of the `free` sizes that the method uses, at this factor."
-    method, images = method_named(s.method), len(data.train)
+    method, images, reads = method_named(s.method), len(data.train), _reads(s)
 
     def size(value: int, by: float, floor: int) -> int:
         return max(round(value * by), min(value, floor))
 
-    longer, fewer = (
-        min(factor, 2 if _frozen(s) else 4),
-        min(1, 2 * factor),
-    )
+    longer, fewer = min(factor, 2 if _frozen(s) else 4), min(1, 2 * factor)
     least = max(2 * len(data.classes), 4 * s.batch_size)
     sizes = {"epochs": size(s.epochs, longer, 3), "train_size": size(images, fewer, least)}
     if method.kind == "one-shot":
         sizes["search_size"] = max(4, size(min(s.search_size or images, images), fewer, least))
         if not s.early_stop:  # its rule is set for a number of epochs
             sizes["search_epochs"] = size(s.search_epochs, longer, 2)
-    if s.method in ("randomnas", "headwise"):
+    if "samples" in reads:
         sizes["samples"] = size(s.samples, factor, s.finalists)
-    if networks(s) != networks(s.model_copy(update={"pool_size": 0})):
+    if "pool_size" in reads:
         floor = s.M + 1 if method.selects else 2
-        if _breeds(s):
+        if "population" in reads:
             both = {"population", "pool_size"} <= {*free}
             sizes["population"] = size(s.population, factor, 2) if both else s.population
             floor = max(floor, sizes["population"] + 1)
@@ -274,11 +244,16 @@ def choose_sizes(
 ) -> dict[str, Any]:
     "The largest sizes that fit in what is left of `s.time_limit`, with their estimate."
     assert s.time_limit is not None
-    for step in range(160):
-        sizes = scaled(s, load.store.data, 4 * 2 ** (-step / 10), free)
-        seconds = run_seconds(s.model_copy(update=sizes), load)
-        if spent + seconds / 0.85 <= s.time_limit:
-            return {"limit": s.time_limit, "estimate": round(spent + seconds), "chosen": sizes}
+    limit, factors = s.time_limit, [4 * 2 ** (-step / 10) for step in range(160)]
+
+    def seconds_at(factor: float) -> float:
+        return run_seconds(s.model_copy(update=scaled(s, load.store.data, factor, free)), load)
+
+    first = bisect_left(factors, True, key=lambda x: spent + seconds_at(x) / 0.85 <= limit)
+    seconds = seconds_at(factors[min(first, len(factors) - 1)])
+    if first < len(factors):
+        sizes = scaled(s, load.store.data, factors[first], free)
+        return {"limit": limit, "estimate": round(spent + seconds), "chosen": sizes}
     fixed = [name for name in SIZES if name not in free]
     smaller = "backbone_size" if s.pretrained else "image_size"
     raise ValueError(

@@ -73,7 +73,9 @@ def plot_examples(
     labels = [name if len(name) <= room else f"{name[: room - 1]}…" for name in names]
     columns = math.ceil(len(names) / math.ceil(len(names) / max(20 // per_class, 1)))
     ax = _plot_strips([train.images[some] for some in rows], labels, columns, ax)
-    part = f", the first {len(names)} of {len(data.classes)} classes" * (names != data.classes)
+    part = ""
+    if names != data.classes:
+        part = f", the first {len(names)} of {len(data.classes)} classes"
     ax.set_title(f"{data.name}{part}", size=10, loc="left", parse_math=False, usetex=False)
     return ax
 

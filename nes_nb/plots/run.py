@@ -14,9 +14,9 @@ import numpy as np
 
 from .ensemble import plot_by_severity, plot_picks, plot_reliability, plot_risk_coverage
 from .style import COLORS, panels
-from ..space.draw import STYLES
+from ..space.draw import op_style
 from ..space.ops import OPS
-from ..space.spaces import SPACES
+from ..space.spaces import SPACES, traits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,8 @@ def plot_search(history: History) -> list["Axes"]:
         ax.plot([line["epoch"] for line in history], [line[key] for line in history], ".-")
         _by_epoch(ax, history, label)
     frozen = any(line.get("frozen") for line in history)
-    axes[0].figure.suptitle("The supernet" + " (grey: architecture frozen)" * frozen, size=11)
+    title = "The supernet (grey: architecture frozen)" if frozen else "The supernet"
+    axes[0].figure.suptitle(title, size=11)
     return axes
 
 
@@ -72,15 +73,15 @@ def plot_training(histories: Sequence[History]) -> list["Axes"]:
     return axes
 
 # %% ../../nbs/api/plots/run.ipynb #76ae0ae0
-def plot_weights(history: History) -> list["Axes"]:
+def plot_weights(history: History, ops: Sequence[str] = OPS) -> list["Axes"]:
     "The mixing weights through the search, one panel a head."
     weights = np.array([line["weights"] for line in history])  # epochs, heads, edges, operations
-    weights = np.concatenate([np.full_like(weights[:1], 1 / len(OPS)), weights])
+    weights = np.concatenate([np.full_like(weights[:1], 1 / len(ops)), weights])
     heads = weights.shape[1]
     axes = panels(heads + 1, columns=3 if heads != 3 else 4, size=(3.2, 2.5))
     for head, ax in enumerate(axes[:-1]):
-        for number, op in enumerate(OPS):
-            shares, colour = weights[:, head, :, number], STYLES[op][1]
+        for number, op in enumerate(ops):
+            shares, colour = weights[:, head, :, number], op_style(op)[1]
             ax.plot(shares, color=colour, alpha=0.25, linewidth=0.5)
             ax.plot(shares.mean(1), color=colour, linewidth=2, label=op, zorder=3)
         _by_epoch(ax, history, "Mixing weight")
@@ -123,10 +124,11 @@ def plot_cells(space: str, architectures: Sequence[str]) -> list["Axes"]:
     members: dict[str, list[str]] = {}
     for number, architecture in enumerate(architectures, 1):
         members.setdefault(architecture, []).append(str(number))
-    axes = panels(len(members), columns=2, size=(5.3, 4 if space == "darts" else 2.6))
+    axes = panels(len(members), columns=2, size=(5.3, 1.2 + 1.4 * traits(space).graphs))
     for ax, (architecture, numbers) in zip(axes, members.items(), strict=True):
         SPACES[space].draw(architecture, ax)
-        ax.set_title(f"Member{'s' * (len(numbers) > 1)} {', '.join(numbers)}", size=10, wrap=True)
+        noun = "Members" if len(numbers) > 1 else "Member"
+        ax.set_title(f"{noun} {', '.join(numbers)}", size=10, wrap=True)
     return axes
 
 

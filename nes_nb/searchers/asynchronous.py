@@ -46,7 +46,9 @@ class _Arrivals:
     def note(self, index: int) -> None:
         "Count a network as arrived, if it is in the store."
         if index in self.absent and (record := self.context.store.record(self.absent[index])):
-            self.living += [self.absent.pop(index)] * (record["status"] == "done")
+            arrived = self.absent.pop(index)
+            if record["status"] == "done":
+                self.living.append(arrived)
 
     def next(self) -> int:
         "Wait for a network to arrive, and return its number."

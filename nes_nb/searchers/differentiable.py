@@ -7,7 +7,7 @@ __all__ = ['Mixture', 'derive', 'frozen_epochs', 'Differentiable']
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #e72c459d
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..data.splits import Data
 from ..devices import autocast, can_fuse
-from ..ensemble.losses import architecture_loss
+from ..ensemble.losses import diversity
 from .compiled import Passes, worth_compiling
 from nes_nb.searchers.hessian import (
     Product,
@@ -29,37 +29,84 @@ from nes_nb.searchers.hessian import (
 from .oneshot import History, Search, Searcher
 from .perturbation import perturb
 from ..seeds import seeded
+from ..settings import Settings
 from ..space.cell import EDGES, NODES, Cell
 from ..space.fused import FusedSupernet
 from ..space.ops import OPS
 from ..training.features import Features
-from ..training.loop import GradientStep, batches
+from ..training.loop import GradientStep, batches, training_loss
 
 # %% ../../nbs/api/searchers/differentiable.ipynb #0060d9ef
-def derive(strength: Tensor) -> Cell:
+def derive(strength: Tensor, ops: Sequence[str] = OPS) -> Cell:
     "The cell that one head's weights, (14, 7), stand for."
-    scores, ops = strength.amax(1).tolist(), strength.argmax(1).tolist()
+    scores, best = strength.amax(1).tolist(), strength.argmax(1).tolist()
     edges = []
     for node in range(2, NODES + 2):
         incoming = [number for number, (_, target) in enumerate(EDGES) if target == node]
         for number in sorted(incoming, key=lambda number: -scores[number])[:2]:
-            edges.append((OPS[ops[number]], EDGES[number][0]))
+            edges.append((ops[best[number]], EDGES[number][0]))
     return Cell(tuple(edges))
 
-# %% ../../nbs/api/searchers/differentiable.ipynb #c8e758f1
+# %% ../../nbs/api/searchers/differentiable.ipynb #8aa42e62
 Mixture = tuple[Tensor, Tensor | None]  # weights of operations (M, 14, 7) and of edges (M, 14)
 
+# %% ../../nbs/api/searchers/differentiable.ipynb #404d0fff
+def frozen_epochs(warmup: float, epochs: int) -> int:
+    "How many of `epochs` are warm-up. The last one never is."
+    return min(round(warmup * epochs), epochs - 1)
 
-class _Relaxed(Searcher[FusedSupernet]):
-    "A fused supernet with architecture weights."
+
+@contextmanager
+def _constant(parameters: list[Tensor]) -> Iterator[None]:
+    try:
+        for parameter in parameters:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)
+
+# %% ../../nbs/api/searchers/differentiable.ipynb #0b7623c5
+class Differentiable(Searcher[FusedSupernet]):
+    "Alternates steps on architecture weights and on the weights of a fused supernet."
 
     shapes: dict[str, tuple[int, ...]] = {"alpha": (len(EDGES), len(OPS))}  # for one head
+
+    @classmethod
+    def reads(cls, s: Settings) -> set[str]:
+        names = super().reads(s) | {"arch_lr", "arch_weight_decay", "warmup", "divisor"}
+        names |= {"jsd_weight", "diversity", "choose_by", "hessian_every", "early_stop"}
+        if s.choose_by == "perturbation":
+            names |= {"recovery_steps", "score_batches"}
+        if s.early_stop:
+            names |= {"stop_window", "stop_lag", "stop_factor", "stop_after"}
+        return names
+
+    @classmethod
+    def cost(cls, search: Search, examples: int) -> float:
+        s, batch, epochs = search.strategy, search.recipe.batch_size, search.recipe.epochs
+        images = super().cost(search, examples) - epochs * examples * s.warmup / 2
+        if s.hessian_every:  # an eigenvalue takes about 30 steps
+            images += epochs * 30 * batch / s.hessian_every
+        if s.choose_by == "perturbation":  # a step here is two, or six forward passes
+            passes = len(EDGES) * cls.ops_at_the_end(search) + 12
+            images += passes * min(s.score_batches * batch, examples) / 6
+            images += 8 * s.recovery_steps * batch
+        return images
+
+    @classmethod
+    def ops_at_the_end(cls, search: Search) -> int:
+        "How many operations are left on an edge."
+        return len(search.layout.ops)
 
     def __init__(self, search: Search, data: Data | Features, device: torch.device) -> None:
         check_rule(search.strategy, search.recipe.epochs)
         super().__init__(search, data, device)
+        shapes = dict(self.shapes)
+        if self.ops != OPS:
+            shapes["alpha"] = (*shapes["alpha"][:-1], len(self.ops))
         with seeded(search.seed, "architecture"):
-            start = {k: torch.randn(search.layout.heads, *s) / 1000 for k, s in self.shapes.items()}
+            start = {k: torch.randn(search.layout.heads, *s) / 1000 for k, s in shapes.items()}
         self.arch = {name: value.to(device).requires_grad_() for name, value in start.items()}
         rate, decay = self.strategy.arch_lr, self.strategy.arch_weight_decay
         options: dict[str, Any] = {"weight_decay": decay, "fused": can_fuse(device)}
@@ -67,6 +114,7 @@ class _Relaxed(Searcher[FusedSupernet]):
             torch.optim.Adam(self.arch.values(), rate, (0.5, 0.999), **options)
         )
         self.passes = Passes()
+        self.epoch, self.frozen, self.stream = 0, False, self._endless()
 
     def prepare(self, steps: int) -> None:
         if worth_compiling(self.device, steps, self.recipe.deterministic):
@@ -95,39 +143,6 @@ class _Relaxed(Searcher[FusedSupernet]):
     def probe(self, images: Tensor) -> Tensor:
         return self.net.mixed(self.net.features(images), *self.mixture(sample=False))
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"arch": self.arch, "steer": self.steer.state_dict()}
-
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        super().load_state_dict(saved)
-        for name, value in self.arch.items():
-            value.detach().copy_(saved["arch"][name].detach())
-        self.steer.load_state_dict(saved["steer"])
-
-# %% ../../nbs/api/searchers/differentiable.ipynb #404d0fff
-def frozen_epochs(warmup: float, epochs: int) -> int:
-    "How many of `epochs` are warm-up. The last one never is."
-    return min(round(warmup * epochs), epochs - 1)
-
-
-@contextmanager
-def _constant(parameters: list[Tensor]) -> Iterator[None]:
-    try:
-        for parameter in parameters:
-            parameter.requires_grad_(False)
-        yield
-    finally:
-        for parameter in parameters:
-            parameter.requires_grad_(True)
-
-# %% ../../nbs/api/searchers/differentiable.ipynb #29923edf
-class _Alternating(_Relaxed):
-    "Alternates steps on the architecture weights and on the network weights."
-
-    def __init__(self, search: Search, data: Data | Features, device: torch.device) -> None:
-        super().__init__(search, data, device)
-        self.epoch, self.frozen, self.stream = 0, False, self._endless()
-
     def _endless(self) -> Iterator[tuple[Tensor, Tensor]]:
         while True:
             yield from batches(self.held_out, self.recipe)
@@ -147,11 +162,11 @@ class _Alternating(_Relaxed):
         "The loss of the architecture step."
         with autocast(self.device), _constant(self.descend.parameters):
             logits = self.passes.logits(self.net, images, *self.mixture())
-        return architecture_loss(logits, labels, self.strategy.jsd_weight, self.strategy.diversity)
+        return self._objective(logits, labels)
 
-# %% ../../nbs/api/searchers/differentiable.ipynb #bd6e5620
-class Differentiable(_Alternating):
-    "A differentiable search that records its course, and may stop early."
+    def _objective(self, logits: Tensor, labels: Tensor) -> Tensor:
+        loss = training_loss(self.recipe.loss, logits, labels)
+        return loss - self.strategy.jsd_weight * diversity(logits, self.strategy.diversity)
 
     def free(self) -> Tensor:
         "Which of the flattened architecture weights are still in the search."
@@ -164,7 +179,7 @@ class Differentiable(_Alternating):
         s, batch, free = self.strategy, self.held_out_batches(1)[0], self.free()
         net = copy.deepcopy(self.net).requires_grad_(False)  # keeps its statistics out of ours
         logits = net.mixed(net.features(batch.images), *self.mixture(sample=False))
-        loss = architecture_loss(logits, batch.labels, s.jsd_weight, s.diversity) + self.penalty()
+        loss = self._objective(logits, batch.labels) + self.penalty()
         product = hessian_product(loss, [*self.arch.values()], free, s.arch_weight_decay)
         return product, int(free.sum())
 
@@ -191,4 +206,17 @@ class Differentiable(_Alternating):
         if history and self.strategy.choose_by == "perturbation":
             with seeded(self.search.seed, "perturbation", device=self.device):
                 strength = perturb(self, *self.mixture(sample=False))
-        return [derive(head) for head in strength], {}
+        return [derive(head, self.ops) for head in strength], {}
+
+    @torch.no_grad()
+    def last_mixture(self, cells: Sequence[Cell]) -> Mixture:
+        return self.mixture(sample=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"arch": self.arch, "steer": self.steer.state_dict()}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        super().load_state_dict(saved)
+        for name, value in self.arch.items():
+            value.detach().copy_(saved["arch"][name].detach())
+        self.steer.load_state_dict(saved["steer"])

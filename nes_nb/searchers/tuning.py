@@ -21,10 +21,11 @@ from pydantic import Field
 
 from ..files import Frozen, atomic
 from ..parameters import unknown
-from .context import Context, Phase
-from .methods import method_named
+from ..registry import METHODS, all_own_settings, method_named, with_own_settings
+from .context import Context
+from .dry_run import first_search
 from ..seeds import derive_seed
-from ..settings import Count, Positive, Settings, checked
+from ..settings import Count, Positive, Settings, checked, is_pretrained
 from ..training.loop import Diverged
 from ..training.store import Job, Record
 
@@ -55,26 +56,27 @@ RATES: Ranges = {
 }
 _STEPS = {"depth": (10, 6), "width": (1, 1)}  # the least value, and the gap between values
 _SMALLEST: Config = {"depth": 10, "width": 1}
-_METHODS = ("pcdarts", "drnas", "randomnas")
 
 # %% ../../nbs/api/searchers/tuning.ipynb #4fee995a
 def untuned(s: Settings) -> Config:
     "The present values of all that can be tuned in these settings."
-    if s.method not in _METHODS:
-        raise ValueError(f"{s.method} has no supernet to tune. Use one of: {', '.join(_METHODS)}.")
+    if (method := method_named(s.method)).kind != "one-shot":
+        names = ", ".join(name for name in METHODS if method_named(name).kind == "one-shot")
+        raise ValueError(f"{s.method} has no supernet to tune. Use one of: {names}.")
     decay = s.weight_decay if s.search_weight_decay is None else s.search_weight_decay
     config = {"search_lr": s.search_lr or s.lr, "search_weight_decay": decay}
-    if s.method != "randomnas":
+    if not method.searcher or "arch_lr" in method.searcher.reads(s):
         config |= {"arch_lr": s.arch_lr, "arch_weight_decay": s.arch_weight_decay}
     if wrn := re.fullmatch(r"wrn-(\d+)-(\d+)", s.search_backbone or s.backbone):
         config |= {"depth": int(wrn[1]), "width": int(wrn[2])}
-    return config
+    own = {k: v for k, v in s.own_settings.items() if not isinstance(v, bool)}
+    return config | {k: v for k, v in own.items() if isinstance(v, int | float)}
 
 
 def ranges_for(s: Settings, tuning: Tuning) -> Ranges:
     "The lowest and highest value of each setting that is tuned."
     now = untuned(s)
-    if {"depth", "width"} & tuning.ranges.keys() and s.backbone.startswith("conv-"):
+    if {"depth", "width"} & tuning.ranges.keys() and not is_pretrained(s.backbone):
         now = _SMALLEST | now  # a WideResNet stands in for it
     sizes = {"depth": (10, max(16, now.get("depth", 0))), "width": (1, max(2, now.get("width", 0)))}
     for name, (low, high) in tuning.ranges.items():
@@ -88,7 +90,8 @@ def ranges_for(s: Settings, tuning: Tuning) -> Ranges:
                 f"The range of {name} is {low:g} to {high:g}, but its ends must be among "
                 f"{least}, {least + gap}, {least + 2 * gap}, ..."
             )
-    return {name: {**RATES, **sizes, **tuning.ranges}[name] for name in now}
+    ranges = {**RATES, **sizes, **tuning.ranges}
+    return {name: ranges[name] for name in now if name in ranges}
 
 # %% ../../nbs/api/searchers/tuning.ipynb #28527163
 def budgets(s: Settings, tuning: Tuning) -> list[dict[str, int]]:
@@ -198,34 +201,28 @@ def hyperband(
                 row = {"trial": trial.number, "rung": rung, "status": status}
                 yield row | _rounded(trial.params) | result
 
-# %% ../../nbs/api/searchers/tuning.ipynb #418627b4
+# %% ../../nbs/api/searchers/tuning.ipynb #0ea2e8ff
 def as_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     "A configuration, or a row that holds one, as options of `nes.search`."
     options: dict[str, Any] = {name: float(config[name]) for name in RATES if name in config}
+    for name, default in all_own_settings().items():
+        if name in config and type(default) in (int, float):
+            options[name] = round(config[name]) if type(default) is int else float(config[name])
     if "depth" in config:
         options["search_backbone"] = f"wrn-{int(config['depth'])}-{int(config['width'])}"
     return options
 
 
-class _Asked(Exception):
-    pass
-
-
-class _Listener(Context):
-    def run(self, jobs: Sequence[Job], phase: Phase, label: str) -> list[Record]:
-        raise _Asked(*jobs)
-
-
 def search_job(context: Context, **changes: Any) -> Job:
     "The search that the method asks for under changed settings, after the method's own checks."
-    s = checked(Settings, context.settings.model_dump() | changes)
+    s = checked(
+        Settings, with_own_settings(context.settings.method, dict(context.settings) | changes)
+    )
     if not (s.early_stop and s.search_epochs == context.settings.search_epochs):
         s = s.model_copy(update={"early_stop": False, "hessian_every": 0})
-    try:
-        method_named(s.method).policy(_Listener(s, context.workers))
-    except _Asked as asked:
-        job: Job = asked.args[0]
-    return job
+    if (search := first_search(s, context.store)) is None:
+        raise ValueError(f"{s.method} calls itself one-shot, but trains no supernet to tune.")
+    return search
 
 # %% ../../nbs/api/searchers/tuning.ipynb #2bf6f712
 def retrained(context: Context, configs: Sequence[Config], budget: dict[str, int]) -> list[Record]:

@@ -7,31 +7,18 @@ __all__ = ['NODES', 'EDGES', 'Cell', 'sample_cell', 'mutate_cell', 'encode_cell'
 
 # %% ../../nbs/api/space/cell.ipynb #c4efa2e0
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .ops import OPS
+from .ops import OPERATIONS, OPS, full_name
 
 # %% ../../nbs/api/space/cell.ipynb #074c7bc3
 NODES = 4
 EDGES = tuple((source, target) for target in range(2, NODES + 2) for source in range(target))
-
-# %% ../../nbs/api/space/cell.ipynb #c238739d
-_SHORT = {
-    "max_pool_3x3": "max3",
-    "avg_pool_3x3": "avg3",
-    "skip_connect": "skip",
-    "sep_conv_3x3": "sep3",
-    "sep_conv_5x5": "sep5",
-    "dil_conv_3x3": "dil3",
-    "dil_conv_5x5": "dil5",
-    "sep_conv_7x7": "sep7",
-    "conv_7x1_1x7": "conv7x1",
-}
-_FULL = {short: full for full, short in _SHORT.items()}
 
 # %% ../../nbs/api/space/cell.ipynb #bfd05c3c
 def _read_node(text: str, state: int) -> list[tuple[str, int]]:
@@ -42,7 +29,7 @@ def _read_node(text: str, state: int) -> list[tuple[str, int]]:
             f"Cannot read {text.strip()!r} as state {state} of a cell. Expected two edges such as "
             "'sep3@0+max3@1', with '|' between one state and the next."
         )
-    return [(_FULL.get(match[i], match[i]), int(match[i + 1])) for i in (1, 3)]
+    return [(full_name(match[i]), int(match[i + 1])) for i in (1, 3)]
 
 # %% ../../nbs/api/space/cell.ipynb #f2ec8dd6
 def _check(edges: tuple[tuple[str, int], ...], concat: tuple[int, ...]) -> None:
@@ -51,10 +38,11 @@ def _check(edges: tuple[tuple[str, int], ...], concat: tuple[int, ...]) -> None:
         raise ValueError(f"A cell needs two edges for each node, but got {len(edges)} edges.")
     for index, (op, source) in enumerate(edges):
         state = index // 2 + 2
-        if op not in _SHORT:
-            names = ", ".join(f"{full} ({short})" for full, short in _SHORT.items())
+        if op not in OPERATIONS or not OPERATIONS[op].reduces:
+            names = ", ".join(f"{k} ({v.short})" for k, v in OPERATIONS.items() if v.reduces)
             raise ValueError(
-                f"State {state} has the unknown operation {op!r}. Choose from {names}."
+                f"State {state} has the unknown operation {op!r}. Choose from {names}. One of "
+                "your own must be registered first, with nes.register_operation."
             )
         if source not in range(state):
             raise ValueError(
@@ -81,7 +69,7 @@ class Cell:
         object.__setattr__(self, "concat", tuple(sorted(map(int, self.concat))))
 
     def __str__(self) -> str:
-        edges = [f"{_SHORT[op]}@{source}" for op, source in self.edges]
+        edges = [f"{OPERATIONS[op].short}@{source}" for op, source in self.edges]
         nodes = [f"{a}+{b}" for a, b in zip(edges[::2], edges[1::2], strict=True)]
         outputs = "" if len(self.concat) == len(nodes) else f" -> {','.join(map(str, self.concat))}"
         return " | ".join(nodes) + outputs
@@ -99,20 +87,20 @@ class Cell:
         return cls(edges, tuple(map(int, outputs.split(","))))
 
 # %% ../../nbs/api/space/cell.ipynb #4ffb57a4
-def sample_cell(rng: np.random.Generator) -> Cell:
+def sample_cell(rng: np.random.Generator, ops: Sequence[str] = OPS) -> Cell:
     "A uniformly random cell of the search space."
     sources = [rng.choice(state, 2, replace=False) for state in range(2, NODES + 2)]
-    return Cell(tuple((OPS[rng.integers(len(OPS))], s) for pair in sources for s in pair))
+    return Cell(tuple((ops[int(rng.integers(len(ops)))], s) for pair in sources for s in pair))
 
-# %% ../../nbs/api/space/cell.ipynb #605ff29e
-def mutate_cell(cell: Cell, rng: np.random.Generator) -> Cell:
+# %% ../../nbs/api/space/cell.ipynb #c1853d6a
+def mutate_cell(cell: Cell, rng: np.random.Generator, ops: Sequence[str] = OPS) -> Cell:
     "`cell` itself, or `cell` with one new operation or one new source: a third of the time each."
     edges = list(cell.edges)
     move = rng.integers(3)
     if move == 1:
         index = int(rng.integers(len(edges)))
         op, source = edges[index]
-        edges[index] = (rng.choice([other for other in OPS if other != op]), source)
+        edges[index] = (rng.choice([other for other in ops if other != op]), source)
     elif move == 2 and len(edges) > 2:  # state 2 has no third state to turn to
         index = int(rng.integers(2, len(edges)))
         taken = {edges[index][1], edges[index ^ 1][1]}
@@ -121,13 +109,13 @@ def mutate_cell(cell: Cell, rng: np.random.Generator) -> Cell:
     return Cell(tuple(edges), cell.concat)
 
 # %% ../../nbs/api/space/cell.ipynb #f61379f9
-def encode_cell(cell: Cell) -> NDArray[np.int64]:
+def encode_cell(cell: Cell, ops: Sequence[str] = OPS) -> NDArray[np.int64]:
     "The operation on each of `EDGES`, counted from 1, or 0 where there is none."
-    ops = {(source, i // 2 + 2): op for i, (op, source) in enumerate(cell.edges)}
-    whole = len(ops) == len(cell.edges) == 2 * len(cell.concat) == 2 * NODES
-    if not whole or not set(ops.values()) <= set(OPS):
+    on = {(source, i // 2 + 2): op for i, (op, source) in enumerate(cell.edges)}
+    whole = len(on) == len(cell.edges) == 2 * len(cell.concat) == 2 * NODES
+    if not whole or not set(on.values()) <= set(ops):
         raise ValueError(
             f"'{cell}' is outside the search space, so it has no encoding. That takes {NODES} "
             "nodes, all in the output, each with two distinct sources and searched operations."
         )
-    return np.array([OPS.index(ops[e]) + 1 if e in ops else 0 for e in EDGES], dtype=np.int64)
+    return np.array([ops.index(on[e]) + 1 if e in on else 0 for e in EDGES], dtype=np.int64)

@@ -7,6 +7,7 @@ __all__ = ['Genotype', 'parse_genotype', 'DartsSpace']
 
 # %% ../../nbs/api/space/darts.ipynb #95b6c276
 import ast
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from .backbone import Backbone
-from .cell import Cell, encode_cell, mutate_cell, sample_cell
+from .cell import NODES, Cell, encode_cell, mutate_cell, sample_cell
 from .draw import cell_arcs, draw_graphs
-from .network import Blueprint, Network
+from .network import Blueprint, Network, Traits
+from .ops import OPS
 from .stack import CellStack
 
 if TYPE_CHECKING:
@@ -136,20 +138,32 @@ class DartsSpace:
 
     name = "darts"
     published: tuple[str, ...] = ("darts_v2", *_PUBLISHED)
+    traits = Traits(
+        reads=("stem", "drop_path", "channel_dropout"),
+        mark="Genotype",
+        least_cells=3,  # with two, no cell is a normal one
+        graphs=2,
+        uniform=lambda op: str(Genotype(*[Cell(((op, 0), (op, 1)) * NODES)] * 2)),
+    )
+
+    def __init__(self, ops: Sequence[str] = OPS) -> None:
+        self.ops = tuple(ops)
 
     def sample(self, rng: np.random.Generator) -> str:
-        return str(Genotype(sample_cell(rng), sample_cell(rng)))
+        return str(Genotype(sample_cell(rng, self.ops), sample_cell(rng, self.ops)))
 
     def mutate(self, architecture: str, rng: np.random.Generator) -> str:
         cells, index = list(parse_genotype(architecture)), rng.integers(2)
-        cells[index] = mutate_cell(cells[index], rng)
+        cells[index] = mutate_cell(cells[index], rng, self.ops)
         return str(Genotype(*cells))
 
     def parse(self, text: str, dataset: str = "") -> str:
         return str(parse_genotype(text))
 
     def encode(self, architecture: str) -> NDArray[np.int64]:
-        return np.concatenate([encode_cell(cell) for cell in parse_genotype(architecture)])
+        return np.concatenate(
+            [encode_cell(cell, self.ops) for cell in parse_genotype(architecture)]
+        )
 
     def operations(self, architecture: str) -> list[str]:
         return [op for cell in parse_genotype(architecture) for op, _ in cell.edges]

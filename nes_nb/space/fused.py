@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cell import EDGES, NODES
-from .ops import OPS, Depthwise, FactorizedReduce, grids, make_op
+from .ops import OPS, Depthwise, FactorizedReduce, grids, make_op, operation
 from .supernet import Layout, Supernet, batch_norm, entry, shuffle
 
 # %% ../../nbs/api/space/fused.ipynb #02cb9227
@@ -45,7 +45,8 @@ class Bank(nn.Module):
 
     def __init__(self, name: str, width: int, stride: int, alive: Tensor) -> None:
         super().__init__()
-        self.heads, self.pruned = alive.shape[1], not bool(alive.all())
+        self.own = operation(name).kind == "own"  # such a one does its own activation
+        self.heads, self.pruned = alive.shape[1], self.own or not bool(alive.all())
         self.register_buffer("slots", alive.flatten().nonzero()[:, 0], persistent=False)
         self.op = make_op(name, width, stride, batch_norm, lanes=len(self.slots))
         self.grids = 0  # how many of them the operation reads in place of its input
@@ -80,16 +81,18 @@ class Bank(nn.Module):
 class Fan(nn.Module):
     "Every operation on every edge that leaves one state, for all heads."
 
-    def __init__(self, width: int, stride: int, alive: Tensor) -> None:
+    def __init__(self, width: int, stride: int, alive: Tensor, ops: Sequence[str] = OPS) -> None:
         super().__init__()  # alive: (edges, heads, operations)
         self.edges, self.heads = alive.shape[:2]
         self.shared, self.banks = nn.ModuleDict(), nn.ModuleDict()
-        for name, pairs in zip(OPS, alive.unbind(2), strict=True):
-            if pairs.any() and ("pool" in name or (name == "skip_connect" and stride == 1)):
+        for name, pairs in zip(ops, alive.unbind(2), strict=True):
+            kind = operation(name).kind
+            if pairs.any() and (kind == "pool" or (kind == "skip" and stride == 1)):
                 self.shared[name] = make_op(name, width, stride)
             elif pairs.any():
                 self.banks[name] = Bank(name, width, stride, pairs)
         self.width, self.stride = width, stride
+        self.pools = [name for name in self.shared if operation(name).kind == "pool"]
 
     def forward(self, x: Tensor, scales: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         "One weighted sum an edge. A scale is (edges * heads, width)."
@@ -102,10 +105,10 @@ class Fan(nn.Module):
             if not bank.pruned and by_pair is None:
                 by_pair = [torch.cat([part] * self.edges, 1) for part in by_head]
             whole, *known = by_pair if by_pair and not bank.pruned else by_head
-            total = bank(whole, scales[name], total, known)
+            total = bank(x if bank.own else whole, scales[name], total, known)
         total = total.view(len(x), *size, self.edges, -1)
         for index, (name, op) in enumerate(self.shared.items()):
-            y = _lanes(_normalize(op(x)) if "pool" in name else x, 1).to(total.dtype)
+            y = _lanes(_normalize(op(x)) if name in self.pools else x, 1).to(total.dtype)
             add = total.addcmul_ if index else total.addcmul  # autograd copies a view that changes
             total = add(y, scales[name].view(self.edges, -1).to(y))
         return torch.unflatten(total, 4, (self.heads, -1)).unbind(3)
@@ -133,7 +136,13 @@ class FusedCell(nn.Module):
     shuffled: Tensor
 
     def __init__(
-        self, position: int, features: int, channels: int, divisor: int, alive: Tensor
+        self,
+        position: int,
+        features: int,
+        channels: int,
+        divisor: int,
+        alive: Tensor,
+        ops: Sequence[str] = OPS,
     ) -> None:
         super().__init__()
         self.position, self.divisor, self.heads = position, divisor, len(alive)
@@ -146,7 +155,12 @@ class FusedCell(nn.Module):
             self.entry0 = entry(before, channels, position == 1, batch_norm, self.heads)
             self.entry1 = entry(wide, channels, False, batch_norm, self.heads)
         self.fans = nn.ModuleList(
-            Fan(self.width, 2 if position == 0 and i < 2 else 1, alive[:, edges].transpose(0, 1))
+            Fan(
+                self.width,
+                2 if position == 0 and i < 2 else 1,
+                alive[:, edges].transpose(0, 1),
+                ops,
+            )
             for i, edges in enumerate(_LEAVING)
         )
         self.register_buffer("shuffled", _shuffled(self.heads, channels, divisor), persistent=False)
@@ -203,7 +217,9 @@ class FusedSupernet(Supernet):
     def __init__(self, layout: Layout, divisor: int = 1, alive: Tensor | None = None) -> None:
         super().__init__(layout, divisor, alive)
         self.cells = nn.ModuleList(
-            FusedCell(position, self.backbone.channels, layout.channels, divisor, self.alive)
+            FusedCell(
+                position, self.backbone.channels, layout.channels, divisor, self.alive, layout.ops
+            )
             for position in range(layout.cells)
         )
         self.classifier = nn.Linear(NODES * layout.channels, layout.heads * layout.classes)
@@ -216,7 +232,7 @@ class FusedSupernet(Supernet):
         weights = op_weights if edge_weights is None else op_weights * edge_weights[..., None]
         spread = weights[:, self.order].permute(2, 1, 0).flatten(1)[..., None].repeat(1, 1, width)
         by_source = spread.split([heads * len(edges) for edges in _LEAVING], 1)
-        scales = [dict(zip(OPS, part, strict=True)) for part in by_source]
+        scales = [dict(zip(self.layout.ops, part, strict=True)) for part in by_source]
         cells = cast(list[FusedCell], [*self.cells])
         before = last = F.relu(features)
         parts = cells[0].parts(before, last, scales, edge_weights)
@@ -237,10 +253,15 @@ def _modules(net: FusedSupernet) -> Iterator[tuple[str, list[str]]]:
         for name in (f"{cell}.entry0", f"{cell}.entry1"):
             yield name, [f"heads.{head}.{name}" for head in heads]
         for source, edges in enumerate(_LEAVING):
-            for number, op in enumerate(OPS):
+            for number, op in enumerate(net.layout.ops):
                 pairs = net.alive[:, edges, number].T.nonzero().tolist()
                 lanes = [f"heads.{head}.{cell}.edges.{edges[e]}.ops.{op}" for e, head in pairs]
-                yield f"{cell}.fans.{source}.banks.{op}.op", lanes
+                bank = f"{cell}.fans.{source}.banks.{op}.op"
+                if operation(op).kind == "own":  # its lanes are modules of their own already
+                    for index, lane in enumerate(lanes):
+                        yield f"{bank}.lanes.{index}", [f"{lane}.0.lanes.0"]
+                else:
+                    yield bank, lanes
 
 
 def _tensors(net: FusedSupernet) -> dict[str, list[str]]:
@@ -255,7 +276,7 @@ def _tensors(net: FusedSupernet) -> dict[str, list[str]]:
 def pack(net: FusedSupernet, plain: Mapping[str, Tensor]) -> dict[str, Tensor]:
     "Tensors named as in the plain supernet, stacked and named for `net`."
     return {
-        name: plain[name] if lanes == [name] else torch.cat([plain[lane] for lane in lanes])
+        name: plain[lanes[0]] if len(lanes) == 1 else torch.cat([plain[lane] for lane in lanes])
         for name, lanes in _tensors(net).items()
         if lanes[0] in plain
     }
@@ -266,6 +287,6 @@ def unpack(net: FusedSupernet, fused: Mapping[str, Tensor]) -> dict[str, Tensor]
     plain: dict[str, Tensor] = {}
     table = _tensors(net)
     for name, tensor in fused.items():
-        parts = [tensor] if table[name] == [name] else tensor.chunk(len(table[name]))
+        parts = [tensor] if len(table[name]) == 1 else tensor.chunk(len(table[name]))
         plain.update(zip(table[name], parts, strict=True))
     return plain

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from .backbone import Backbone, make_backbone, residual_group
-from .cell import Cell, encode_cell, mutate_cell, sample_cell
+from .cell import NODES, Cell, encode_cell, mutate_cell, sample_cell
 from .draw import Arc, cell_arcs, draw_graphs
-from .network import Blueprint, Network
+from .network import Blueprint, Network, Traits
+from .ops import OPS
 from .pretrained import blank_backbone
 from .stack import CellStack
 
@@ -54,24 +55,32 @@ def _cell(text: str) -> Cell:
         )
     return Cell.parse(text)
 
+
+def _uniform(op: str) -> str:
+    return str(Cell(((op, 0), (op, 1)) * NODES))
+
 # %% ../../nbs/api/space/heads.ipynb #27cd0ab2
 class HeadsSpace:
     "Heads of one repeated cell, on a shared backbone."
 
     name = "heads"
     published: tuple[str, ...] = (_WRN_BLOCK,)
+    traits = Traits(("backbone", "drop_path", "channel_dropout"), "@", uniform=_uniform)
+
+    def __init__(self, ops: Sequence[str] = OPS) -> None:
+        self.ops = tuple(ops)
 
     def sample(self, rng: np.random.Generator) -> str:
-        return str(sample_cell(rng))
+        return str(sample_cell(rng, self.ops))
 
     def mutate(self, architecture: str, rng: np.random.Generator) -> str:
-        return str(mutate_cell(_cell(architecture), rng))
+        return str(mutate_cell(_cell(architecture), rng, self.ops))
 
     def parse(self, text: str, dataset: str = "") -> str:
         return _WRN_BLOCK if text.strip().lower() == _WRN_BLOCK else str(_cell(text))
 
     def encode(self, architecture: str) -> NDArray[np.int64]:
-        return encode_cell(_cell(architecture))
+        return encode_cell(_cell(architecture), self.ops)
 
     def _arcs(self, architecture: str) -> list[Arc]:
         block = self.parse(architecture) == _WRN_BLOCK
@@ -110,13 +119,15 @@ def bare_heads(blueprint: Blueprint) -> Network:
 def joined(blueprints: Sequence[Blueprint]) -> Blueprint:
     "The first one's backbone under the heads of all."
     texts = [text for blueprint in blueprints for text in blueprint.architectures]
-    return blueprints[0].with_heads(texts, [size for one in blueprints for size in one.sizes])
+    whole = blueprints[0].with_heads(texts, [size for one in blueprints for size in one.sizes])
+    code = {op: digest for one in blueprints for op, digest in one.code.items()}
+    return Blueprint.model_validate(dict(whole) | {"code": code})
 
 
 def share_frozen(networks: Sequence[Network]) -> list[Network]:
     "`networks`, as one if they differ only in their heads and their backbone is frozen."
     first = networks[0].blueprint
-    of_heads = {"architectures", "channels", "cells", "head_sizes"}
+    of_heads = {"architectures", "channels", "cells", "head_sizes", "code"}
     kinds = {network.blueprint.digest(exclude=of_heads) for network in networks}
     if len(kinds) > 1 or first.pretrained is None or not first.pretrained.frozen:
         return list(networks)

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from .backbone import Backbone
 from .draw import Arc, draw_graphs
-from .network import Blueprint, Network
-from .ops import Pointwise, make_op
+from .network import Blueprint, Network, Traits
+from .ops import OPERATIONS, Pointwise, make_op
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,9 +47,10 @@ def _read_node(text: str, node: int) -> list[str]:
         form = "".join(f"op~{source}|" for source in range(node))
         raise ValueError(f"Cannot read {text!r} as node {node}. Expected the form '|{form}'.")
     for op in ops.values():
-        if op not in _OPS:
+        if op not in OPERATIONS:
             raise ValueError(
-                f"Node {node} has the unknown operation {op!r}. Choose from {', '.join(_OPS)}."
+                f"Node {node} has the unknown operation {op!r}. Choose from {', '.join(_OPS)}, or "
+                "register one of your own."
             )
     return [ops[source] for source in range(node)]
 
@@ -69,27 +70,16 @@ def _read(text: str, dataset: str = "") -> list[str]:
         )
     return [op for node, part in enumerate(nodes, 1) for op in _read_node(part, node)]
 
-# %% ../../nbs/api/space/nb201.ipynb #7f4ee180
-class _Zero(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x * 0
-
-
+# %% ../../nbs/api/space/nb201.ipynb #95d9eb07
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(nn.ReLU(), conv, nn.BatchNorm2d(outputs))
-
-
-def _op(name: str, channels: int) -> nn.Module:
-    if name.startswith("nor_conv"):
-        return _conv(channels, channels, int(name[-1]))
-    return _Zero() if name == "none" else make_op(name, channels)
 
 # %% ../../nbs/api/space/nb201.ipynb #78464ce7
 class _Cell(nn.Module):
     def __init__(self, ops: Sequence[str], channels: int) -> None:
         super().__init__()
-        self.ops = nn.ModuleList(_op(name, channels) for name in ops)
+        self.ops = nn.ModuleList(make_op(name, channels) for name in ops)
 
     def forward(self, x: Tensor) -> Tensor:
         nodes = {0: x}
@@ -128,20 +118,24 @@ class NB201Space:
 
     name = "nb201"
     published: tuple[str, ...] = ("gdas", "best", *_PUBLISHED)
+    traits = Traits(reads=(), mark="~", uniform=lambda op: _TEXT.replace("{}", op))
+
+    def __init__(self, ops: Sequence[str] = _OPS) -> None:
+        self.ops = tuple(ops)
 
     def sample(self, rng: np.random.Generator) -> str:
-        return _TEXT.format(*rng.choice(_OPS, len(_EDGES)))
+        return _TEXT.format(*rng.choice(self.ops, len(_EDGES)))
 
     def mutate(self, architecture: str, rng: np.random.Generator) -> str:
         ops, index = _read(architecture), rng.integers(len(_EDGES))
-        ops[index] = rng.choice([op for op in _OPS if op != ops[index]])
+        ops[index] = rng.choice([op for op in self.ops if op != ops[index]])
         return _TEXT.format(*ops)
 
     def parse(self, text: str, dataset: str = "") -> str:
         return _TEXT.format(*_read(text, dataset))
 
     def encode(self, architecture: str) -> NDArray[np.int64]:
-        return np.array([_OPS.index(op) for op in _read(architecture)], dtype=np.int64)
+        return np.array([self.ops.index(op) for op in _read(architecture)], dtype=np.int64)
 
     def operations(self, architecture: str) -> list[str]:
         return _read(architecture)

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['batch_norm', 'EdgeRule', 'Layout', 'shuffle', 'MixedEdge', 'entry', 'SuperCell', 'SuperHead', 'check_divisor',
-           'Supernet', 'PlainSupernet']
+           'Supernet', 'PlainSupernet', 'TrainedSupernet']
 
 # %% ../../nbs/api/space/supernet.ipynb #c7db6210
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -18,7 +18,7 @@ from ..files import Frozen
 from ..settings import Pretrained
 from .backbone import Backbone, Normalize, make_backbone
 from .cell import EDGES, NODES, Cell
-from .ops import OPS, FactorizedReduce, Norm, Pointwise, make_op
+from .ops import OPS, FactorizedReduce, Norm, Pointwise, make_op, operation
 
 # %% ../../nbs/api/space/supernet.ipynb #409d3b4f
 class Layout(Frozen):
@@ -31,6 +31,7 @@ class Layout(Frozen):
     channels: int  # of one node
     cells: int  # in each head
     pretrained: Pretrained | None = None  # with one, the supernet is given its frozen features
+    ops: tuple[str, ...] = OPS  # on every edge
 
 # %% ../../nbs/api/space/supernet.ipynb #93340681
 batch_norm: Norm = partial(nn.BatchNorm2d, affine=False, track_running_stats=False)
@@ -40,23 +41,31 @@ def shuffle(x: Tensor, divisor: int) -> Tensor:
     "Interleave `divisor` equal blocks of channels."
     return torch.unflatten(x, 1, (divisor, -1)).transpose(1, 2).flatten(1, 2)
 
-# %% ../../nbs/api/space/supernet.ipynb #0d332336
+# %% ../../nbs/api/space/supernet.ipynb #8f975529
 class MixedEdge(nn.Module):
     "The operations that are `alive` on one edge, and their weighted sum."
 
     def __init__(
-        self, channels: int, stride: int, divisor: int, alive: Sequence[bool], norm: Norm
+        self,
+        channels: int,
+        stride: int,
+        divisor: int,
+        alive: Sequence[bool],
+        norm: Norm,
+        ops: Sequence[str] = OPS,
     ) -> None:
         super().__init__()
         self.stride, self.divisor, self.width = stride, divisor, channels // divisor
-        self.ops = nn.ModuleDict()
-        for name in (name for name, keep in zip(OPS, alive, strict=True) if keep):
+        self.names, self.ops = ops, nn.ModuleDict()
+        for name in (name for name, keep in zip(ops, alive, strict=True) if keep):
             op = make_op(name, self.width, stride, norm)
-            self.ops[name] = nn.Sequential(op, norm(self.width)) if "pool" in name else op
+            if operation(name).kind in ("pool", "own"):
+                op = nn.Sequential(op, norm(self.width))
+            self.ops[name] = op
 
     def forward(self, x: Tensor, weights: Tensor) -> Tensor:
         active, bypass = x[:, : self.width], x[:, self.width :]
-        terms = [weights[OPS.index(name)] * op(active) for name, op in self.ops.items()]
+        terms = [weights[self.names.index(name)] * op(active) for name, op in self.ops.items()]
         mixed: Tensor = sum(terms[1:], terms[0])
         if self.divisor == 1:
             return mixed
@@ -79,14 +88,21 @@ class SuperCell(nn.Module):
     "Cell number `position` of a head. The first one reduces."
 
     def __init__(
-        self, position: int, features: int, channels: int, divisor: int, alive: Tensor, norm: Norm
+        self,
+        position: int,
+        features: int,
+        channels: int,
+        divisor: int,
+        alive: Tensor,
+        norm: Norm,
+        ops: Sequence[str] = OPS,
     ) -> None:
         super().__init__()
         widths = [features, features, NODES * channels, NODES * channels][min(position, 2) :]
         self.entry0 = entry(widths[0], channels, position == 1, norm)
         self.entry1 = entry(widths[1], channels, False, norm)
         self.edges = nn.ModuleList(
-            MixedEdge(channels, 2 if position == 0 and source < 2 else 1, divisor, keep, norm)
+            MixedEdge(channels, 2 if position == 0 and source < 2 else 1, divisor, keep, norm, ops)
             for (source, _), keep in zip(EDGES, alive.tolist(), strict=True)
         )
 
@@ -110,7 +126,7 @@ class SuperHead(nn.Module):
     ) -> None:
         super().__init__()
         self.cells = nn.ModuleList(
-            SuperCell(position, features, layout.channels, divisor, alive, norm)
+            SuperCell(position, features, layout.channels, divisor, alive, norm, layout.ops)
             for position in range(layout.cells)
         )
         self.classifier = nn.Linear(NODES * layout.channels, layout.classes)
@@ -139,7 +155,7 @@ class Supernet(nn.Module):
         super().__init__()
         check_divisor(layout.channels, divisor)
         self.layout, self.divisor = layout, divisor
-        everything = torch.ones(layout.heads, len(EDGES), len(OPS), dtype=torch.bool)
+        everything = torch.ones(layout.heads, len(EDGES), len(layout.ops), dtype=torch.bool)
         self.alive = everything if alive is None else alive.cpu()
         self.normalize = Normalize(layout.shape[0])
         if layout.pretrained:
@@ -201,3 +217,26 @@ class PlainSupernet(Supernet):
         "Logits when each head runs only the operations of its cell. Needs a divisor of 1."
         rules = [partial(_path, cell) for cell in cells]
         return torch.stack([h(features, r) for h, r in zip(self.heads, rules, strict=True)])
+
+# %% ../../nbs/api/space/supernet.ipynb #9a318c3a
+class TrainedSupernet(PlainSupernet):
+    "A plain supernet that holds a mixture, and uses it unless it is given another."
+
+    op_weights: Tensor
+    edge_weights: Tensor
+
+    def __init__(self, layout: Layout, divisor: int, tensors: Mapping[str, Tensor]) -> None:
+        with torch.random.fork_rng(devices=[]):
+            super().__init__(layout, divisor, tensors["alive"])
+        for name in ("op_weights", "edge_weights"):
+            self.register_buffer(name, tensors[name].clone())
+        self.load_state_dict({name: tensors[name] for name in self.state_dict()})
+        self.eval()
+
+    def forward(
+        self, images: Tensor, op_weights: Tensor | None = None, edge_weights: Tensor | None = None
+    ) -> Tensor:
+        if op_weights is None:
+            op_weights = self.op_weights
+            edge_weights = self.edge_weights if edge_weights is None else edge_weights
+        return super().forward(images, op_weights, edge_weights)

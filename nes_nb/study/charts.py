@@ -14,35 +14,19 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ..plots.style import COLORS
+from ..registry import REGISTERED, Look
 from ..seeds import derive_seed
 from .tables import half_width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/api/study/charts.ipynb #da20961f
-_LOOKS = {
-    "drnas": ("DrNAS", "#0072B2", "o"),
-    "pcdarts": ("PC-DARTS", "#56B4E9", "s"),
-    "randomnas": ("RandomNAS", "#009E73", "^"),
-    "mhe-sample": ("MHE-Sample", "#CC79A7", "v"),
-    "mhe-conv": ("MHE-Conv", "#B8860B", "d"),
-    "mhe-rs": ("MHE-RS", "#7B3294", "D"),
-    "mhe-uniform-rs": ("MHE-Uniform (RS)", "#9E9AC8", "P"),
-    "mhe-fs": ("MHE-FS", "#332288", "X"),
-    "nes-rs": ("NES-RS", "#D55E00", "o"),
-    "nes-re": ("NES-RE", "#A50F15", "s"),
-    "hyperdeepens": ("HyperDeepEns (RS)", "#E69F00", "^"),
-    "deepens-sample": ("DeepEns (Sample)", "#999999", "v"),
-    "deepens-rs": ("DeepEns (RS)", "#000000", "D"),
+# %% ../../nbs/api/study/charts.ipynb #5e5d2b8a
+_LOOKS = {  # of the rows in figures that are not plain methods
     "deepens-darts": ("DeepEns (DARTS)", "#999933", "P"),
     "deepens-amoebanet": ("DeepEns (AmoebaNet)", "#5B7C8D", "X"),
     "deepens-gdas": ("DeepEns (GDAS)", "#8C6D31", "<"),
     "deepens-best": ("DeepEns (best arch.)", "#44AA99", ">"),
-    "head-pool": ("Head pool", "#117733", "P"),
-    "headwise": ("Headwise", "#6699CC", "X"),
-    "nes-bo": ("NES-BO", "#882255", "^"),
-    "nes-joint": ("NES-Joint", "#AA7744", "D"),
     "drnas-stem": ("DrNAS, stem shared", "#004488", "<"),
     "sample-stem": ("Sample, stem shared", "#AA4499", ">"),
     "equal-time": ("MHE-Sample, equal time", "#444444", "v"),
@@ -53,7 +37,9 @@ _LOOKS = {
 def look(method: str) -> dict[str, Any]:
     "The label, colour, marker and line of `method`. A method of your own gets a fixed one too."
     base = method.removesuffix("+es")
-    label, color, marker = _LOOKS.get(base, (base, COLORS[derive_seed(base) % 7], "h"))
+    own = REGISTERED[base].look if base in REGISTERED else None
+    label, color, marker = own or _LOOKS.get(base, Look(base))
+    color = color or COLORS[derive_seed(base) % 7]
     if base == method:
         return {"label": label, "color": color, "marker": marker}
     label = label.replace("DeepEns", "DeepEns + ES")

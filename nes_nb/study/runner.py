@@ -19,17 +19,19 @@ from pydantic import TypeAdapter
 import nes_nb
 from ..data.splits import Data
 from ..files import atomic, read_json, write_json
+from ..job.inputs import own_backbone
 from nes_nb.study.design import (
     Design,
     Measure,
     Row,
+    Trial,
     announce,
     compute,
     duration,
     planned_jobs,
     trial_scores,
+    warn_of_unread,
 )
-from .plan import Trial
 from .tables import write_table
 from ..training.store import VERSION, Job, Record, Store
 
@@ -44,7 +46,7 @@ def _key(design: Design, trials: Sequence[Trial]) -> str:
 
 
 def _data(design: Design, trials: Sequence[Trial]) -> Data:
-    return design.open(design.settings(trials[0]))[1].data
+    return design.open(design.settings(trials[0]), own_backbone(design.given(trials[0])))[1].data
 
 
 def _note(design: Design, trials: Sequence[Trial], records: Mapping[Job, Record]) -> Row:
@@ -81,9 +83,9 @@ def _caption(note: Row) -> str:
         f"{duration(note['seconds'])} for one worker on {', '.join(dict.fromkeys(machines))}."
     )
 
-# %% ../../nbs/api/study/runner.ipynb #8ce5a52b
-class _Saving(Design):
-    "A design with a folder for its output."
+# %% ../../nbs/api/study/runner.ipynb #a9df222b
+class Study(Design):
+    "Makes a notebook's tables, and saves them with its figures in `output_dir`."
 
     def __init__(
         self,
@@ -92,28 +94,11 @@ class _Saving(Design):
         **design: Any,
     ) -> None:
         super().__init__(**design)
-        self.recompute = TypeAdapter(bool).validate_python(
-            recompute
-        )  # papermill leaves "false" as text
+        self.recompute = TypeAdapter(bool).validate_python(recompute) or self.where.force
         default = Path("runs/figures", f"{Path(self.dataset).name}-{self.preset}")
         self.folder = Path(str(output_dir or default)).expanduser()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.announced: set[str] = set()
-
-    def save_figure(self, name: str, axes: Sequence["Axes"]) -> None:
-        "Save the figure that `axes` belong to as PNG and PDF."
-        for suffix in ("png", "pdf"):
-            with atomic(self.folder / f"{name}.{suffix}") as temporary:
-                axes[0].figure.figure.savefig(temporary, dpi=200)
-
-    def save_table(self, name: str, summary: pd.DataFrame) -> pd.DataFrame:
-        "Save `summary` as CSV, Markdown and LaTeX, and return it for showing."
-        write_table(summary, self.folder / name)
-        return summary
-
-# %% ../../nbs/api/study/runner.ipynb #ae39f255
-class Study(_Saving):
-    "Makes a notebook's tables, and saves them with its figures in `output_dir`."
 
     def published(self, name: str) -> tuple[Path, Row]:
         "The path of the published table `name`, and its note if it may be used."
@@ -138,6 +123,8 @@ class Study(_Saving):
                 raise ValueError(f"The parameters leave no runs for the table {name!r}.")
             study.announced.add(name)
             jobs |= {} if study.has_published(name, trials) else planned_jobs(study, trials)
+        if tables:
+            warn_of_unread(self, [trial for trials in tables.values() for trial in trials])
         if jobs:
             announce(jobs)
 
@@ -159,3 +146,14 @@ class Study(_Saving):
         write_json(self.folder / f"{name}.json", note)
         print(_caption(note))
         return pd.read_csv(self.folder / f"{name}.csv")  # rounded as a published table is
+
+    def save_figure(self, name: str, axes: Sequence["Axes"]) -> None:
+        "Save the figure that `axes` belong to as PNG and PDF."
+        for suffix in ("png", "pdf"):
+            with atomic(self.folder / f"{name}.{suffix}") as temporary:
+                axes[0].figure.figure.savefig(temporary, dpi=200)
+
+    def save_table(self, name: str, summary: pd.DataFrame) -> pd.DataFrame:
+        "Save `summary` as CSV, Markdown and LaTeX, and return it for showing."
+        write_table(summary, self.folder / name)
+        return summary

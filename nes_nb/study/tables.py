@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import stats
 
 from ..files import atomic
+from ..text import safe_cell
 
 # %% ../../nbs/api/study/tables.ipynb #2b5f27d1
 def half_width(values: "pd.Series[float]") -> float:
@@ -29,7 +30,7 @@ def paired(
     metric: str = "nll",
     on: Sequence[str] = ("M", "seed"),  # the columns in which a row and its control agree
 ) -> "pd.Series[float]":
-    "Each row's `metric` less that of the method `control`. NaN for the control itself."
+    "Each row's `metric` minus that of the method `control`. NaN for the control itself."
     base = table.loc[table["method"] == control, [*on, metric]]
     matched = table[[*on]].merge(base, how="left", validate="many_to_one")[metric].to_numpy()
     difference: pd.Series[float] = table[metric] - matched
@@ -85,9 +86,11 @@ def _latex(rows: list[list[str]]) -> str:
 
 
 def _csv(rows: list[list[str]]) -> str:
-    "A cell that a spreadsheet would take for a formula gets a quote in front."
-    formula = re.compile(r"^(?=[=@+-])(?![+-][\d.,]+%?$)")
-    cells = pd.DataFrame([[formula.sub("'", cell) for cell in row] for row in rows])
+    "Signed numbers stay numbers, and any other cell stays text."
+    number = re.compile(r"[+-][\d.,]+%?")
+    cells = pd.DataFrame(
+        [[c if number.fullmatch(c) else safe_cell(c) for c in row] for row in rows]
+    )
     return "\ufeff" + cells.to_csv(index=False, header=False, lineterminator="\n")
 
 

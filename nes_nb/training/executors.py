@@ -9,10 +9,10 @@ __all__ = ['share_data', 'Task', 'Launcher', 'UserExecutor', 'LocalProcesses']
 import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -22,6 +22,7 @@ import torch
 from ..data.splits import Data, Split
 from ..files import DamagedFile, report_damage
 from ..progress import silence
+from ..space.ops import OPERATIONS, Operation
 from .store import Candidate, Job, Store, predictions, run_job, trained_network
 
 # %% ../../nbs/api/training/executors.ipynb #ec5db26f
@@ -64,9 +65,11 @@ class Task:
     device: str
     splits: tuple[str, ...] = ()  # splits beside the stored data to predict on, once trained
     weights: bool = False  # whether the weights must be in the store afterwards
+    operations: Mapping[str, Operation] = field(default_factory=dict, hash=False)  # the user's own
 
     def __call__(self) -> None:
         with _alone, silence():
+            OPERATIONS.update(self.operations)
             store, job = _open(self.folder, self.job.data, self.device), self.job
             if run_job(store, job)["status"] != "done" or not isinstance(job, Candidate):
                 return
@@ -90,7 +93,7 @@ class Launcher:
         wait(futures, 0.5, FIRST_COMPLETED)
 
     def stop(self) -> None:
-        "End whatever was started. The crew can be used again afterwards."
+        "End whatever was started. The launcher can be used again afterwards."
 
 # %% ../../nbs/api/training/executors.ipynb #c7b16da8
 class UserExecutor(Launcher):

@@ -220,8 +220,9 @@ class Cache:
 
     def path(self, split: Split, mirror: bool = False) -> Path:
         "The file of a split's table."
+        name = f"{split.name}-mirrored" if mirror else split.name
         key = f"{self.data.fingerprint}-{self.described.digest(exclude={'frozen'})}"
-        return self.folder / "features" / key / f"{split.name}{'-mirrored' * mirror}.npy"
+        return self.folder / "features" / key / f"{name}.npy"
 
     def table(self, split: Split, mirror: bool = False, bar: Bar | None = None) -> NDArray[Any]:
         "The split's features, (examples, height, width, channels), mapped from their file."
@@ -233,7 +234,9 @@ class Cache:
 def training_features(cache: Cache, augment: Augment) -> Features:
     "The training split's features, with those of its mirror images if `augment` is `flip`."
     train = cache.data.train
-    views = [cache.table(train, mirror) for mirror in [False, True][: 1 + (augment == "flip")]]
+    views = [cache.table(train)]
+    if augment == "flip":
+        views.append(cache.table(train, mirror=True))
     return Features(views, torch.arange(len(train)), train.labels)
 
 
@@ -257,7 +260,9 @@ def filled(cache: Cache, split: Split, mirror: bool = False) -> tuple[int, float
 # %% ../../nbs/api/training/features.ipynb #70bc83ff
 def needed(s: Settings, data: Data, searches: bool) -> list[tuple[Split, bool]]:
     "The clean splits whose features a run uses, each with whether it is mirrored."
-    training = [(data.train, False)] + [(data.train, True)] * (s.augment == "flip")
+    training = [(data.train, False)]
+    if s.augment == "flip":
+        training.append((data.train, True))
     if s.pretrained and s.pretrained.frozen:
         views = (False, True) if s.mirrored else (False,)
         return training + [(split, view) for split in (data.val, data.test) for view in views]

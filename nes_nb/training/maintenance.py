@@ -46,7 +46,8 @@ def _bytes(paths: Iterable[Path]) -> int:
     total = 0
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError):  # just renamed, or under a file
-            total += path.lstat().st_size * path.is_file()
+            if path.is_file():
+                total += path.lstat().st_size
     return total
 
 

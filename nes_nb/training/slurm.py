@@ -52,6 +52,7 @@ class Cluster(Launcher):
     "Jobs that are submitted through submitit, and that outlive their driver."
 
     longest_pause = 15.0  # seconds between two looks at the queue
+    reads: tuple[str, ...] = ("partition", "gpus", "job_minutes", "memory_gb", "slurm_options")
 
     def __init__(self, where: Placement) -> None:
         if not (find_spec("submitit") and find_spec("psutil")):
@@ -223,6 +224,7 @@ class LocalCluster(Cluster):
     "Jobs that submitit runs on this machine."
 
     longest_pause = 1.0
+    reads = ("job_minutes",)
 
     def alive(self, folders: Collection[Path], tries: int = 10) -> dict[Path, list[int]]:
         import psutil

@@ -8,6 +8,7 @@ __all__ = ['VERSION', 'Record', 'Found', 'Job', 'Candidate', 'read_record', 'che
 
 # %% ../../nbs/api/training/store.ipynb #6f762592
 import io
+import shutil
 import zipfile
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -41,8 +42,7 @@ from ..space.heads import bare_heads
 from ..space.network import Blueprint, Network, average_views
 from ..space.spaces import build
 from .features import Cache, feature_maps, training_features
-from .learner import NetworkLearner
-from .loop import Diverged, Learner, total_steps, train_epochs
+from .loop import Diverged, Learner, NetworkLearner, total_steps, train_epochs
 
 # %% ../../nbs/api/training/store.ipynb #2cd80cb7
 _all_ = ["NetworkLearner"]
@@ -54,6 +54,7 @@ class Job(Frozen):
     "Work whose outcome depends on nothing but these fields."
 
     shelf: ClassVar[str]  # the store's folder for this kind of work
+    stage: ClassVar[str] = "network"  # what it trains, as callbacks are told
     recipe: Recipe
     seed: int
     data: str  # the dataset's fingerprint
@@ -134,8 +135,11 @@ def check_checkpoint(path: Path) -> None:
 class Store:
     "A folder of finished work, opened for one dataset and one device."
 
-    def __init__(self, folder: str | Path, data: Data, device: str = "auto") -> None:
+    def __init__(
+        self, folder: str | Path, data: Data, device: str = "auto", force: bool = False
+    ) -> None:
         self.folder, self.data, self.device = Path(folder), data, pick_device(device)
+        self.force, self._renewed = force, set[Path]()
         self.restore: Callable[[Candidate], None] | None = None  # gets weights trained elsewhere
 
     def __repr__(self) -> str:
@@ -149,11 +153,26 @@ class Store:
 
     def cache(self, backbone: Pretrained) -> Cache:
         "The weights and features of a pretrained backbone."
-        return Cache(self.folder, self.data, backbone, self.device)
+        cache = Cache(self.folder, self.data, backbone, self.device)
+        if self._renews(features := cache.path(self.data.train).parent):
+            shutil.rmtree(features)
+        return cache
 
     def record(self, job: Job) -> Record | None:
         "The job's outcome, or None if it has not finished."
-        return _sound(read_record, self.path(job) / "record.json")
+        if self._renews(folder := self.path(job)):
+            with self.lock(job):
+                for pattern in ("record.json", "checkpoint.pt", "*.safetensors"):
+                    for path in folder.glob(pattern):
+                        path.unlink(missing_ok=True)
+        return _sound(read_record, folder / "record.json")
+
+    def _renews(self, folder: Path) -> bool:
+        "Whether `folder` holds work from before this store was opened with `force`."
+        if not self.force or folder in self._renewed:
+            return False
+        self._renewed.add(folder)
+        return folder.exists()
 
     def lock(self, job: Job) -> FileLock:
         "A lock to hold while writing into the job's folder."

@@ -26,7 +26,7 @@ def test_the_stopwatch_counts_a_step_once_and_is_taken_off(monkeypatch):
             super().step()
 
     before = nes.Run.figures, Outer.step
-    with overhead._stopwatch() as seconds, monkeypatch.context() as patch:
+    with overhead.stopwatch() as seconds, monkeypatch.context() as patch:
         patch.setattr(overhead.time, "perf_counter", itertools.count().__next__)
         Outer().step()  # three starts and one stop
     assert seconds == {"steps": 3, "held_out": 0} and before == (nes.Run.figures, Outer.step)

@@ -22,7 +22,7 @@ def test_the_drivers_calls_grow_no_faster_than_the_count():
 
 
 def test_a_throughput_row_is_refused_if_the_pools_differ(tiny, monkeypatch):
-    settings = resolve("nes-rs", "smoke", "nb201", kind="pool", M=1, pool_size=2, epochs=1)
+    settings = resolve("nes-rs", "smoke", "nb201", M=1, pool_size=2, epochs=1)
     assert len(scaling.throughput(settings, tiny, torch.device("cpu"), (1, 1))["runs"]) == 2
     monkeypatch.setattr(scaling, "nes_rs", lambda c: c.trace.update(store=c.store.folder))
     with pytest.raises(RuntimeError, match="differ"):

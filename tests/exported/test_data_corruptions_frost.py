@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nes_nb.data.corruptions.frost import _textures, check_frost, frost, frost_note
+from nes_nb.data.corruptions.frost import check_frost, frost, frost_note, textures
 
 
 def test_frost_blends_in_every_photo_however_small(tmp_path):
@@ -12,10 +12,10 @@ def test_frost_blends_in_every_photo_however_small(tmp_path):
     Image.new("L", (5, 3), 40).save(tmp_path / "b.PNG")
     (tmp_path / "notes.txt").write_text("not a photo")
     (tmp_path / "._a.png").write_text("nor this")
-    textures = _textures(tmp_path, 0.2, 33, 31)
-    assert [texture.shape for texture in textures] == [(3, 120, 180), (3, 33, 55)]
+    found = textures(tmp_path, 0.2, 33, 31)
+    assert [texture.shape for texture in found] == [(3, 120, 180), (3, 33, 55)]
     x = np.full((20, 3, 33, 31), 100 / 255)
-    frosted = np.rint(255 * frost(x, np.random.default_rng(0), 0.9, 0.4, textures))
+    frosted = np.rint(255 * frost(x, np.random.default_rng(0), 0.9, 0.4, found))
     colours = np.unique(frosted.transpose(0, 2, 3, 1).reshape(-1, 3), axis=0)
     assert colours.tolist() == [[106, 106, 106], [170, 130, 90]]
     assert "2 photos" in frost_note(tmp_path) and "approximation" not in frost_note(tmp_path)

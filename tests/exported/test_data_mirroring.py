@@ -8,8 +8,7 @@ import nes_nb as nes
 from nes_nb.data.mirroring import mirroring_misleads
 from nes_nb.data.splits import Split
 from nes_nb.seeds import seeded
-from nes_nb.study.design import Design, planned_jobs
-from nes_nb.study.plan import Trial
+from nes_nb.study.design import Design, Trial, planned_jobs
 
 
 @pytest.mark.parametrize("count", [1, 2, 300])

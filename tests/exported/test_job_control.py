@@ -44,7 +44,7 @@ def test_a_control_that_diverges_does_not_lose_the_run(tiny, in_tmp, monkeypatch
     def diverge(*_):
         raise Diverged("The loss became NaN.")
 
-    monkeypatch.setattr("nes_nb.training.store.fit", diverge)
+    monkeypatch.setattr("nes_nb.training.store.train_epochs", diverge)
     run = nes.search(tiny, "mhe-conv", control=True, **SMOKE)
     assert "control" not in run.metrics and "There is no control" in repr(run)
 

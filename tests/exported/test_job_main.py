@@ -70,7 +70,10 @@ def test_new_training_code_starts_a_new_default_folder_and_keeps_a_named_one(
     run = search(tiny, **FAST)
     monkeypatch.setattr("nes_nb.job.main.VERSION", 2)
     assert search(tiny, **FAST).folder != run.folder
-    assert search(tiny, **FAST, run_dir=run.folder).result == run.result
+    monkeypatch.setattr("nes_nb.job.run.VERSION", 2)
+    with pytest.warns(UserWarning, match="older training code.*force=True"):
+        again = search(tiny, **FAST, run_dir=run.folder)
+    assert again.result == run.result and "older training code" in repr(again)
 
 
 def test_nothing_is_written_inside_a_folder_of_images(in_tmp):

@@ -15,10 +15,10 @@ def test_selecting_from_a_store_repeats_the_run_without_running_a_network(
 ):
     run = search(tiny, **POOL, workers=1)
     monkeypatch.setattr(store, "predict_logits", None)
-    offer = from_store(open_store("runs/store"))
-    selection = select(offer.pool, 2)
-    assert offer.metrics(selection).loc["test", "nll"] == pytest.approx(run.metrics["test"]["nll"])
-    model = offer.assemble(selection)
+    source = from_store(open_store("runs/store"))
+    selection = select(source.pool, 2)
+    assert source.metrics(selection).loc["test", "nll"] == pytest.approx(run.metrics["test"]["nll"])
+    model = source.assemble(selection)
     assert model.architectures == run.architectures
     assert model.temperature == pytest.approx(run.model.temperature, rel=1e-4)
     assert model.conformal.scores == pytest.approx(run.model.conformal.scores, rel=1e-4)

@@ -13,7 +13,7 @@ def test_paper_has_the_settings_of_appendix_a():
     assert (s.arch_lr, s.arch_weight_decay) == (3e-4, 1e-3)
     assert (s.divisor, s.final_divisor, s.keep_ops, round(s.warmup * 25)) == (4, 2, 4, 10)
     assert round(resolve("pcdarts", "paper").warmup * 50) == 15
-    assert resolve("nes-rs", "paper", kind="pool").pool_size == 25
+    assert resolve("nes-rs", "paper").pool_size == 25
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_paper_has_the_settings_of_appendix_a():
     ],
 )
 def test_the_darts_space_follows_the_dataset(dataset, sizes):
-    s = resolve("nes-re", "paper", "darts", kind="pool", dataset=dataset)
+    s = resolve("nes-re", "paper", "darts", dataset=dataset)
     assert (s.cells, s.channels, s.epochs, s.pool_size) == sizes
     assert (s.population, s.parents) == (50, 10)
 
@@ -51,8 +51,8 @@ def test_a_frozen_backbone_keeps_its_own_recipe():
 def test_unset_values_take_the_presets_and_set_ones_win():
     assert resolve(epochs=None) == resolve()
     assert resolve(epochs=99).epochs == 99
-    assert resolve("nes-rs", "smoke", kind="pool", M=10).pool_size == 20
-    assert resolve("nes-rs", "smoke", kind="pool", M=10, pool_size=4).pool_size == 4
-    assert resolve("mhe-rs", "paper", kind="pool", selects=False, M=30).pool_size == 25
+    assert resolve("nes-rs", "smoke", M=10).pool_size == 20
+    assert resolve("nes-rs", "smoke", M=10, pool_size=4).pool_size == 4
+    assert resolve("mhe-rs", "paper", M=30).pool_size == 25
     with pytest.raises(ValueError, match="Unknown preset 'fast'"):
         resolve(preset="fast")

@@ -35,7 +35,7 @@ class Shuffled(Launcher):
 def evolve(tiny, tmp_path):
     def run(store, count=1, launcher=None, **given):
         sizes = {"pool_size": 7, "epochs": 1, "evolve_severity": 0, "asynchronous": True}
-        settings = resolve("nes-re", "smoke", "nb201", kind="pool", M=2, **sizes | given)
+        settings = resolve("nes-re", "smoke", "nb201", M=2, **sizes | given)
         context = Context(settings, Workers(Store(tmp_path / store, tiny, "cpu"), count, launcher))
         nes_re(context)
         return context

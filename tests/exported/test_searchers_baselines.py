@@ -3,8 +3,19 @@
 import numpy as np
 from scipy import stats
 
-from nes_nb.searchers.baselines import deepens, deepens_es, hyperdeepens, random_recipe
+from nes_nb.searchers.baselines import (
+    deepens,
+    deepens_es,
+    hyperdeepens,
+    mhe_conv,
+    mhe_fs,
+    mhe_sample,
+    mhe_uniform_rs,
+    random_recipe,
+)
+from nes_nb.searchers.nes import nes_rs
 from nes_nb.seeds import generator
+from nes_nb.space.cell import Cell
 from nes_nb.training.store import finished_candidates
 
 
@@ -29,3 +40,23 @@ def test_stratifying_trains_each_chosen_setting_with_m_seeds(make_context):
     assert len(hyperdeepens(context).members) == 2
     decays = [candidate.recipe.weight_decay for candidate in finished_candidates(context.store)]
     assert sorted(map(decays.count, set(decays))) == [1, 2, 2]
+
+
+def test_the_heads_are_the_architectures_of_the_separate_networks(make_context):
+    context = make_context(M=2, pool_size=3)
+    for joint, separate in [(mhe_fs, nes_rs), (mhe_uniform_rs, deepens)]:
+        (network,) = (member.network for member in joint(context).members)
+        apart = [member.network.architectures[0] for member in separate(context).members]
+        assert list(network.architectures) == apart
+
+
+def test_the_two_controls_differ_in_their_operations_alone(make_context):
+    context = make_context(M=3, epochs=1)
+    (conv,), (sample,) = (method(context).members for method in (mhe_conv, mhe_sample))
+    ours, theirs = (
+        [edge for text in one.network.architectures for edge in Cell.parse(text).edges]
+        for one in (conv, sample)
+    )
+    assert {op for op, _ in ours} == {"sep_conv_3x3", "sep_conv_5x5"}
+    assert [source for _, source in ours] == [source for _, source in theirs]
+    assert (conv.seed, conv.recipe) == (sample.seed, sample.recipe)

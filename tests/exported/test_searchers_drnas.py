@@ -4,10 +4,11 @@ import pytest
 import torch
 from scipy import stats
 
-from nes_nb.searchers.drnas import DrNAS, dirichlet
+from nes_nb.searchers.drnas import DrNAS, dirichlet, plan_widening, widen
 from nes_nb.searchers.oneshot import run_search
 from nes_nb.seeds import seeded
 from nes_nb.space.fused import unpack
+from nes_nb.space.supernet import Layout, PlainSupernet
 
 
 def test_draws_are_dirichlet_over_the_survivors_with_the_right_gradient():
@@ -64,3 +65,23 @@ def test_the_kl_option_is_zero_at_the_flat_dirichlet(make_searcher):
     searcher.arch["alpha"].detach()[0, 0, 0] = 3
     gap = stats.dirichlet([1] * 7).entropy() - stats.dirichlet([4] + [1] * 6).entropy()
     assert searcher.penalty().item() == pytest.approx(0.5 * gap, abs=1e-3)
+
+
+def test_widened_weights_fit_the_wider_supernet_and_keep_the_old_ones_in_place():
+    layout = Layout(heads=1, shape=(1, 8, 8), classes=2, backbone="stem", channels=12, cells=1)
+    narrow = PlainSupernet(layout, divisor=4).state_dict()
+    wide = widen(narrow, plan_widening(narrow, 3, 6))
+    PlainSupernet(layout, divisor=2).load_state_dict(wide)
+    for name, old in narrow.items():
+        assert torch.equal(wide[name][tuple(map(slice, old.shape))], old)
+        assert torch.isin(wide[name], old).all()
+
+
+def test_a_copied_filter_is_read_by_a_copy_of_its_own_column():
+    numbered = torch.arange(4.0)
+    narrow = {
+        "a.ops.sep_conv_3x3.5.weight": numbered.view(4, 1, 1, 1).expand(4, 1, 3, 3),
+        "a.ops.sep_conv_3x3.6.weight": numbered.view(1, 4, 1, 1).expand(4, 4, 1, 1),
+    }
+    depthwise, pointwise = widen(narrow, plan_widening(narrow, 4, 32)).values()
+    assert torch.equal(depthwise[:, 0, 0, 0], pointwise[0, :, 0, 0])

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from nes_nb.searchers.baselines import mhe_sample
 from nes_nb.searchers.headpool import head_pool
-from nes_nb.searchers.mhe import mhe_sample
 from nes_nb.training.features import filled
 from nes_nb.training.store import finished_candidates, predictions, trained_network
 

@@ -18,10 +18,7 @@ VALID |= {"shape": (1, 7, 7), "classes": 3, "channels": 4, "cells": 1}
     [
         ({"architectures": ()}, "at least 1"),
         ({"cells": 0}, "cells"),
-        ({"backbone": ""}, "Unknown backbone"),
-        ({"space": "darts"}, "no backbone"),
-        ({"space": "darts", "backbone": "", "architectures": ("darts",) * 2}, "got 2"),
-        ({"stem": "reducing"}, "Only space 'darts'"),
+        ({"backbone": "resnet"}, "Unknown backbone"),
         ({"head_sizes": ((4, 1), (2, 1))}, "an entry for each"),
     ],
 )

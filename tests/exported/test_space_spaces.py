@@ -82,3 +82,34 @@ def test_unknown_names_are_refused():
         space_of("resnet")
     with pytest.raises(ValueError, match="Unknown space 'nb101'"):
         build(small("nb201", (1, 7, 7), 1).model_copy(update={"space": "nb101"}))
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"backbone": ""}, "Unknown backbone"),
+        ({"space": "darts"}, "no backbone"),
+        ({"space": "darts", "backbone": "", "architectures": ("darts",) * 2}, "got 2"),
+        ({"stem": "reducing"}, "no reducing stem"),
+    ],
+)
+def test_a_blueprint_that_does_not_suit_its_space_is_refused(change, fault):
+    valid = {"space": "heads", "architectures": ("sep3@0+max3@1",), "backbone": "stem"}
+    with pytest.raises(ValueError, match=fault):
+        build(Blueprint(**valid | change, shape=(1, 7, 7), classes=3, channels=4, cells=1))
+
+
+@pytest.mark.parametrize("name", SPACES)
+def test_a_space_keeps_to_the_chosen_operations(name):
+    from nes_nb.space.spaces import chosen_ops, space_with
+
+    ops = chosen_ops(name, ["conv3", "avg_pool_3x3", "skip"])
+    assert ops == chosen_ops(name, "skip_connect,conv_3x3,avg3")
+    assert chosen_ops(name, SPACES[name].ops[::-1]) == ()
+    space, rng = space_with(name, ops), np.random.default_rng(0)
+    texts = [space.mutate(space.sample(rng), rng) for _ in range(30)]
+    assert {op for text in texts for op in space.operations(text)} == {*ops}
+    assert max(space.encode(text).max() for text in texts) <= 3
+    for wrong, fault in [("conv3", "at least two"), ("conv3,sep4", "Unknown operation 'sep4'")]:
+        with pytest.raises(ValueError, match=fault):
+            chosen_ops(name, wrong)

@@ -6,13 +6,14 @@ import pandas as pd
 import pytest
 
 from nes_nb.plots.style import panels
-from nes_nb.searchers.methods import METHODS
+from nes_nb.registry import BUILT_IN
 from nes_nb.study.charts import _LOOKS, curves, embed, look
 
 
 def test_each_method_has_a_colour_of_its_own():
-    assert len({look(method)["color"] for method in _LOOKS}) == len(_LOOKS)
-    assert {*METHODS[:18]} - {*_LOOKS} == {"deepens-fixed", "deepens-es"}  # named by architecture
+    shown = [*_LOOKS, *(name for name, method in BUILT_IN.items() if method.look)]
+    assert len({look(method)["color"] for method in shown}) == len(shown)
+    assert {*BUILT_IN} - {*shown} == {"deepens-fixed", "deepens-es", "given"}  # named by their cell
 
 
 def test_a_curve_shows_the_mean_and_its_interval():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import nes_nb as nes
-from nes_nb.study.plan import Trial
+from nes_nb.study.design import Trial
 from nes_nb.study.runner import Study
 
 TINY = {"image_size": 8, "train_size": 32, "pool_size": 3, "cells": 1, "epochs": 1}

@@ -9,6 +9,7 @@ from nes_nb.data.splits import Split
 from nes_nb.seeds import seeded
 from nes_nb.settings import Recipe
 from nes_nb.training.loop import Diverged, Learner, train_epochs
+from nes_nb.training.store import run_job, trained_network
 
 
 class Linear(torch.nn.Linear):
@@ -56,3 +57,70 @@ def test_nan_names_its_step_and_the_last_good_checkpoint_resumes_exactly(tmp_pat
     train_epochs(unbroken, 0, tmp_path / "b.pt")
     assert (resumed.calls, unbroken.calls) == (10, 15)
     assert torch.equal(resumed.net.weight, unbroken.net.weight)
+
+
+def watched(context, killed_at=None):
+    learner, seen = context.draw(0, 2).learner(context.store), []
+    descend = learner.descend
+
+    class Watch:
+        def __getattr__(self, name):
+            return getattr(descend, name)
+
+        def __call__(self, loss):
+            if len(seen) == killed_at:
+                raise KeyboardInterrupt
+            descend(loss)
+            seen.append({name: t.clone() for name, t in learner.net.state_dict().items()})
+
+    learner.descend = Watch()
+    return learner, seen
+
+
+def test_the_result_is_the_mean_of_the_last_steps_resumed_or_not(make_context, tmp_path):
+    context = make_context(epochs=3, average=0.5, optimizer="muon", augment="erase", cells=1)
+    (whole, seen), (broken, _), (resumed, rest) = (watched(context, n) for n in (None, 5, None))
+    train_epochs(whole, 0, tmp_path / "a.pt")
+    for name, tensor in whole.net.state_dict().items():
+        if tensor.is_floating_point():
+            torch.testing.assert_close(tensor, torch.stack([s[name] for s in seen[3:]]).mean(0))
+    with pytest.raises(KeyboardInterrupt):
+        train_epochs(broken, 0, tmp_path / "b.pt")
+    train_epochs(resumed, 0, tmp_path / "b.pt")
+    assert (len(seen), len(rest)) == (6, 2)
+    torch.testing.assert_close(resumed.net.state_dict(), whole.net.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("asked", "hardware", "dtype"),
+    [(True, True, torch.bfloat16), (True, False, torch.float32), (False, True, torch.float32)],
+)
+def test_bfloat16_is_for_the_backbones_training_where_the_processor_has_it(
+    asked, hardware, dtype, make_context, monkeypatch
+):
+    for check in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.setattr(torch.cpu, check, lambda: hardware)
+    context, seen = make_context(bfloat16=asked, backbone="conv-4p-4", cells=1), []
+    learner, batch = context.draw(0, 2).learner(context.store), context.data.train.take(slice(8))
+    for layer in (learner.net.backbone.layers[0], learner.net.heads[0].classifier):
+        layer.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    learner.step(batch.images, batch.labels)
+    learner.net.eval()(batch.images)
+    assert seen == [dtype, torch.float32, torch.float32, torch.float32]
+    for parameter in learner.net.backbone.parameters():
+        assert parameter.dtype == parameter.grad.dtype == torch.float32 and parameter.grad.any()
+
+
+def test_each_epoch_is_validated_and_that_changes_no_weight(make_context, tmp_path):
+    context = make_context(epochs=3, average=0.5, mirror=True, cells=1)
+    candidate, val = context.draw(0, 2), context.data.val
+    history = run_job(context.store, candidate)["history"]
+    unwatched = candidate.learner(context.store)
+    train_epochs(unwatched, candidate.seed, tmp_path / "a.pt")
+    ours = trained_network(context.store, candidate)
+    torch.testing.assert_close(ours.state_dict(), unwatched.net.state_dict(), rtol=0, atol=0)
+    probs = ours(val.images).softmax(2).mean(0).detach()
+    nll = -probs[torch.arange(len(val)), val.labels].log().mean().item()
+    assert history[-1]["val_nll"] == pytest.approx(nll, abs=1e-5)
+    assert history[-1]["val_error"] == pytest.approx((probs.argmax(1) != val.labels).float().mean())
+    assert len({line["val_nll"] for line in history}) == 3

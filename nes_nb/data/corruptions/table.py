@@ -182,7 +182,7 @@ def apply_corruption(
 ) -> Tensor:
     height, width = images.shape[2:]
     if kind == "frost":
-        constants = [*constants[:-1], frost._textures(frost_dir, constants[-1], height, width)]
+        constants = [*constants[:-1], frost.textures(frost_dir, constants[-1], height, width)]
     corrupted, step = np.empty(images.shape, np.uint8), max(_CHUNK // (height * width), 1)
     for start in range(0, len(images), step):
         x = to_floats(images[start : start + step].cpu().contiguous().numpy())

@@ -116,7 +116,7 @@ def _class_files(folder: Path, root: Path, known: list[str] | None) -> dict[str,
         found.setdefault(nfc(inner.name), []).extend(_files(inner, root))
     if not any(found.values()):
         tables = sorted(root.glob("[!.]*.[ct]sv"))
-        hint = f" If a table has the labels, pass that: {listed(tables)}." * bool(tables)
+        hint = f" If a table has the labels, pass that: {listed(tables)}." if tables else ""
         raise ValueError(
             f"{folder} has no class folders with images. Expected files such as "
             f"{folder / 'cat' / '1.png'}. Sort the images by class, or move unlabelled ones away."
@@ -152,7 +152,7 @@ def _strays(root: Path, folders: dict[str, Path]) -> tuple[str, ...]:
             p / name for p in sorted(used - {*folders.values()}) for name in folder_entries(p)[1]
         ]
     shown = listed(path.relative_to(root).as_posix() for path in paths)
-    return (f"Left out, as they are in no class folder: {shown}.",) * bool(paths)
+    return (f"Left out, as they are in no class folder: {shown}.",) if paths else ()
 
 
 def _merged(files: list[str]) -> tuple[str, ...]:
@@ -163,7 +163,7 @@ def _merged(files: list[str]) -> tuple[str, ...]:
         f"{listed(splits, 4)} were read as subfolders of their classes, not as splits. To keep "
         "your splits, put the class folders inside train, val and test."
     )
-    return (note,) * ({"train"} < {*splits.values()})
+    return (note,) if {"train"} < {*splits.values()} else ()
 
 
 def _check_cache(root: Path, cache_dir: Path | str | None) -> None:

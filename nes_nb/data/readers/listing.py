@@ -60,7 +60,7 @@ def resize_notes(sizes: set[tuple[int, int]], size: tuple[int, int]) -> list[str
     "A sentence if images of these `sizes` had to be resized."
     before = f"{len(sizes):,} different sizes" if len(sizes) > 1 else "{}x{}".format(*min(sizes))
     note = f"Images were resized from {before} to {size[0]}x{size[1]}; see image_size."
-    return [note] * (sizes != {size})
+    return [note] if sizes != {size} else []
 
 # %% ../../../nbs/api/data/readers/listing.ipynb #633e3927
 def _sample(listing: Listing) -> list[tuple[int, int]]:
@@ -89,13 +89,13 @@ def skipped_notes(findings: list[Finding], total: int, skip: bool) -> list[str]:
     count = f"{len(findings):,} of {total:,} files"
     causes = [f"{finding.image} ({finding.detail})" for finding in findings]
     if findings and (not skip or len(findings) == total):
-        advice = ", or set skip_unreadable=True to leave them out" * (len(findings) < total)
+        advice = ", or set skip_unreadable=True to leave them out" if len(findings) < total else ""
         raise UnreadableImages(
             f"{count} cannot be read as images: {listed(causes)}. Remove them, or convert them to "
             f"PNG or JPEG{advice}.",
             tuple(findings),
         )
-    return [f"Skipped {count} as unreadable: {listed(causes, 5)}."] * bool(findings)
+    return [f"Skipped {count} as unreadable: {listed(causes, 5)}."] if findings else []
 
 # %% ../../../nbs/api/data/readers/listing.ipynb #477ab42f
 def _dataset(listing: Listing, decoded: Decoded, skip: bool, scratch: Path | None) -> Data:

@@ -94,5 +94,5 @@ def read_npz(path: Path, reading: Reading) -> Data:
     unused = [name for name in names if name not in members.values()]
     if classes and not {*data.classes} <= {*classes}:
         unused.append(f"{members['train', 'classes']} (the labels do not number it from 0)")
-    notes = (f"Left out the arrays {listed(unused)}.",) * bool(unused)
+    notes = (f"Left out the arrays {listed(unused)}.",) if unused else ()
     return replace(data, notes=(*notes, *data.notes))

@@ -217,7 +217,7 @@ def _parse(text: str) -> tuple[list[TableRow], str]:
     roles = zip(("paths", "labels", "splits"), columns, strict=True)
     taken = ", ".join(f"{role} from {names[i]!r}" for role, i in roles if i is not None)
     others = listed((repr(name) for i, name in enumerate(names) if name and i not in columns), 8)
-    return rows, taken + f", and ignored {others}" * bool(others)
+    return rows, f"{taken}, and ignored {others}" if others else taken
 
 
 def read_rows(path: Path) -> tuple[list[TableRow], str]:
@@ -228,4 +228,5 @@ def read_rows(path: Path) -> tuple[list[TableRow], str]:
     except ValueError as error:
         raise ValueError(f"In {path}, {error}") from None
     guess = f" It is not UTF-8, and was read as {encoding}: check the names of the classes."
-    return rows, f"Took the table's {columns}." + guess * (encoding in _CODE_PAGES)
+    note = f"Took the table's {columns}."
+    return rows, note + guess if encoding in _CODE_PAGES else note

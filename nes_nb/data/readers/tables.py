@@ -101,7 +101,9 @@ def _located(table: Path, rows: list[TableRow], skip: bool) -> tuple[list[TableR
         found = found or posixpath.join(base, path.removeprefix(cut))
         located.append(row._replace(path=found.removeprefix(f"{home}/")))
     if missing and (not skip or len(missing) == len(rows)):
-        advice = ", or set skip_unreadable=True to leave them out" * (len(missing) < len(rows))
+        advice = ""
+        if len(missing) < len(rows):
+            advice = ", or set skip_unreadable=True to leave them out"
         raise UnreadableImages(
             f"{len(missing):,} of the {len(rows):,} files in {table} are missing, or fit several "
             f"files: {listed(f'{m.image} ({m.detail})' for m in missing)}. Relative paths start "
@@ -109,8 +111,11 @@ def _located(table: Path, rows: list[TableRow], skip: bool) -> tuple[list[TableR
             tuple(missing),
         )
     start = f"{os.path.relpath(base, home)!r}, seen from the table"
-    note = f"The paths were followed from {start}{f', in place of {cut!r}' * bool(cut)}."
-    return located, [note] * ((base, cut) != (home, ""))
+    if cut:
+        start += f", in place of {cut!r}"
+    if (base, cut) == (home, ""):
+        return located, []
+    return located, [f"The paths were followed from {start}."]
 
 # %% ../../../nbs/api/data/readers/tables.ipynb #95dfafc1
 def _distinct(table: Path, rows: list[TableRow]) -> list[TableRow]:
@@ -160,7 +165,8 @@ def _listing(table: Path, skip: bool) -> Listing:
     classes, count = _classes(table, rows), len(rows)
     rows, notes = _located(table, rows, skip)
     rows = _distinct(table, rows)
-    notes += [f"Left out {count - len(rows):,} rows that repeat another."] * (count > len(rows))
+    if count > len(rows):
+        notes.append(f"Left out {count - len(rows):,} rows that repeat another.")
     numbers = {name: number for number, name in enumerate(classes)}
     files, labels = [row.path for row in rows], torch.tensor([numbers[row.label] for row in rows])
     parts = {
