@@ -57,7 +57,7 @@ def test_the_search_notebook_offers_every_setting():
     names = set(re.findall(r"^(\w+) =", parameters_cell(ROOT / "nbs/05_search.ipynb"), re.M))
     settings = {*Settings.model_fields, *Placement.model_fields} - {"progress", "figures", "code"}
     settings -= {"pretrained"}  # derived from other settings
-    assert names == settings | {"dataset", "declared"}
+    assert names == settings | {"dataset", "extensions", "declared"}
 
 
 def test_the_main_job_shows_its_work():
