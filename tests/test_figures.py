@@ -80,5 +80,5 @@ def test_the_published_tables_are_those_of_the_default_settings(name):
     shutil.copytree(ROOT / "nbs/results", "results")
     Path("blocked").touch()  # as a store, this would fail before anything is trained
     text, shown = run(name, store_dir="blocked")
-    assert text.count("Drawing from the published table") >= len(NOTEBOOKS[name][2])
+    assert "Drawing from the published table" in text and "The store lacks" not in text
     assert shown == NOTEBOOKS[name][1]
