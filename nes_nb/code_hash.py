@@ -6,7 +6,9 @@
 __all__ = ['code_hash']
 
 # %% ../nbs/api/code_hash.ipynb #53a1d71a
+import dis
 import hashlib
+import importlib
 import inspect
 import sys
 from contextlib import suppress
@@ -16,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.jit import ScriptFunction  # type: ignore[attr-defined]
 
 from .files import checksum
 
@@ -31,24 +34,10 @@ def _looked_into(module: str | None, home: str | None) -> bool:
     return module == home or not _is_library(module)
 
 
-def _names(code: CodeType) -> set[str]:
-    "The globals and attributes that `code` mentions, also in its inner functions."
-    inner = (_names(value) for value in code.co_consts if isinstance(value, CodeType))
-    return set(code.co_names).union(*inner)
-
-
-def _named_in(namespace: dict[str, Any], names: set[str]) -> dict[str, Any]:
-    "What `names` stand for in `namespace`, and in those of the user's modules among them."
-    found, waiting, opened = {}, [("", namespace)], set()
-    while waiting:
-        prefix, space = waiting.pop()
-        for name in sorted(names & space.keys()):
-            value = found[prefix + name] = space[name]
-            own = isinstance(value, ModuleType) and not _is_library(value.__name__)
-            if own and value not in opened:
-                opened.add(value)
-                waiting.append((f"{prefix}{name}.", vars(value)))
-    return found
+def _names(code: CodeType, *kinds: str) -> set[str]:
+    "The names in these `kinds` of instruction, also in the inner functions of `code`."
+    inner = (_names(value, *kinds) for value in code.co_consts if isinstance(value, CodeType))
+    return {one.argval for one in dis.get_instructions(code) if one.opname in kinds}.union(*inner)
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:
@@ -57,6 +46,25 @@ def _closure(function: FunctionType) -> dict[str, Any]:
         with suppress(ValueError):  # the variable has no value yet
             values[name] = cell.cell_contents
     return values
+
+
+def _used_by(function: FunctionType) -> dict[str, Any]:
+    "What `function` takes from its closure, its globals and the user's modules."
+    code, scope = function.__code__, function.__globals__
+    used = {name: scope[name] for name in _names(code, "LOAD_GLOBAL", "LOAD_NAME") & scope.keys()}
+    for name in _names(code, "IMPORT_NAME"):
+        with suppress(ImportError, ValueError):  # optional, or relative
+            used[f"import {name}"] = importlib.import_module(name)
+    attributes = _names(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+    found, waiting, opened = {}, sorted((used | _closure(function)).items()), set()
+    while waiting:
+        name, value = waiting.pop()
+        found[name] = value
+        if isinstance(value, ModuleType) and not (_is_library(value.__name__) or value in opened):
+            opened.add(value)
+            inside = sorted(attributes & vars(value).keys())
+            waiting += [(f"{name}.{key}", vars(value)[key]) for key in inside]
+    return found
 
 # %% ../nbs/api/code_hash.ipynb #c1ccb7a4
 def _parts(value: Any, home: str | None) -> list[Any]:
@@ -81,15 +89,16 @@ def _parts(value: Any, home: str | None) -> list[Any]:
         case classmethod() | staticmethod():
             return [value.__func__]
         case FunctionType() if _looked_into(value.__globals__.get("__name__"), home):
-            named = _named_in(value.__globals__ | _closure(value), _names(value.__code__))
-            given = [value.__defaults__, value.__kwdefaults__, _closure(value)]
-            return [value.__code__, *given, named]
+            given = [value.__defaults__, value.__kwdefaults__, vars(value)]
+            return [value.__code__, *given, _used_by(value)]
+        case ScriptFunction():
+            return [value.code]
         case FunctionType():
             made = "<locals>" in value.__code__.co_qualname  # as a decorator's wrapper is
             return [value.__code__.co_qualname, _closure(value) if made else value.__module__]
         case type() if _looked_into(value.__module__, home):
             body = {k: v for k, v in vars(value).items() if k[:2] != "__" or inspect.isfunction(v)}
-            return [value.__bases__, body]
+            return [value.__bases__, sorted(body.items())]
         case type():
             return [value.__module__, value.__qualname__]
     if hasattr(value, "__wrapped__"):  # by a decorator such as functools.cache

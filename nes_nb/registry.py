@@ -51,6 +51,7 @@ class Method:
     searcher: Any = None  # the `Searcher` class that trains its supernet
     own_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # and their defaults
     look: Look | None = None  # None to show it under its name
+    overrides: Callable[[Settings], set[str]] | None = None  # other settings that it picks itself
 
 # %% ../nbs/api/registry.ipynb #08b71587
 SEARCH_SETTINGS = {name for name in Settings.model_fields if name.startswith("search_")}
@@ -89,7 +90,9 @@ def unread_settings(s: Settings) -> set[str]:
     "The settings that make no difference to this run."
     method = method_named(s.method)
     unread = METHOD_SETTINGS - method.reads(s) if method.reads else set()
-    return unread - {"ops"} if s.control else unread  # a control draws its own cells
+    if s.control:  # it draws its own cells, and trains them as the settings say
+        return unread - {"ops"}
+    return unread | method.overrides(s) if method.overrides else unread
 
 # %% ../nbs/api/registry.ipynb #e454cb19
 def with_own_settings(name: str, values: Mapping[str, Any]) -> dict[str, Any]:

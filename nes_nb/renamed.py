@@ -16,6 +16,7 @@ from types import ModuleType
 
 # %% ../nbs/api/renamed.ipynb #ad4f875e
 RENAMED = {
+    "analysis": "analysis",  # an empty package, which holds only the next lines
     "analysis.benchmark": "bench.steps",
     "analysis.diagrams": "plots.networks",
     "analysis.figures": "plots.run",
@@ -33,8 +34,10 @@ RENAMED = {
     "analysis.stages": "bench.pipeline",
     "analysis.style": "plots.style",
     "data.arrays": "data.readers.arrays",
+    "data.copies": "data.readers.downloads",
     "data.decoding": "data.readers.decoding",
     "data.folders": "data.readers.folders",
+    "data.formats": "data.readers.formats",
     "data.items": "data.readers.items",
     "data.listing": "data.readers.listing",
     "data.named": "data.readers.named",
@@ -53,12 +56,14 @@ RENAMED = {
     "training.upkeep": "training.maintenance",
     "data.ood:load_outside": "data.ood:load_ood",
     "data.readers.sheets:Row": "data.readers.sheets:TableRow",
+    "data.review:printable": "text:printable",
     "job:Inputs": "job.inputs:Inputs",
     "job:inputs_for": "job.inputs:inputs_for",
     "job:prepare": "job.inputs:prepare",
     "job:search": "job.main:search",
     "job:train": "job.main:train",
     "job.predict:Predictions": "job.predict:FolderPredictions",
+    "job.predict:safe_cell": "text:safe_cell",
     "job.reselect:Offer": "job.reselect:MemberSource",
     "job.time_limit:Load": "job.time_limit:Workload",
     "job.time_limit:estimate": "job.time_limit:run_seconds",
@@ -69,6 +74,7 @@ RENAMED = {
     "searchers.drnas:Plan": "searchers.drnas:Widening",
     "searchers.drnas:grow": "searchers.drnas:channel_sources",
     "space.pretrained:Fetched": "space.pretrained:BackboneLoader",
+    "study.design:estimate": "searchers.cost:estimate",
     "study.design:listed": "parameters:list_parameter",
     "study.design:planned": "study.design:planned_jobs",
     "study.design:scores": "study.design:trial_scores",
@@ -132,7 +138,7 @@ class _Finder:
     ) -> ModuleSpec | None:
         if not name.startswith("nes_nb."):
             return None
-        if name == _GONE_PACKAGE or name.removeprefix("nes_nb.") in RENAMED:
+        if name.removeprefix("nes_nb.") in RENAMED:
             return ModuleSpec(name, _Moved(), is_package=name == _GONE_PACKAGE)
         spec = PathFinder.find_spec(name, path) if _old_names(name) else None
         if spec and isinstance(spec.loader, SourceFileLoader):
@@ -143,3 +149,4 @@ class _Finder:
 def keep_old_names() -> None:
     "Make the old names work. The package calls this before it imports anything else."
     sys.meta_path.insert(0, _Finder())
+    _add_old_names(sys.modules["nes_nb"])

@@ -68,6 +68,12 @@ class Loss(Frozen):
     code: str
     function: Callable[..., Any] | None = Field(None, exclude=True, repr=False)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Loss) and (self.name, self.code) == (other.name, other.code)
+
+    def __hash__(self) -> int:
+        return hash(self.code)
+
 
 def _described(loss: object) -> object:
     if loss is None or isinstance(loss, Loss | dict):

@@ -1,26 +1,30 @@
 """Users' own operations, losses, methods and callbacks, and that no edit leaves a stale result."""
 
 import copy
+import importlib
 import os
 import re
 import sys
+import threading
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nbformat
 import papermill
 import pytest
 import torch
+import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 import nes_nb as nes
+from nes_nb.job.reselect import from_store
 from nes_nb.job.time_limit import networks
 from nes_nb.registry import BUILT_IN, METHODS, REGISTERED
-from nes_nb.searchers.methods import settings_for
+from nes_nb.searchers.methods import settings_for, without_unread
 from nes_nb.searchers.oneshot import one_shot, run_search
-from nes_nb.searchers.tuning import Tuning, incumbent, search_job, tune
+from nes_nb.searchers.tuning import Tuning, incumbent, search_job, tune, write_parameters
 from nes_nb.space.fused import FusedSupernet, pack, unpack
 from nes_nb.space.ops import OPERATIONS
 from nes_nb.space.supernet import Layout, PlainSupernet
@@ -385,3 +389,92 @@ def test_the_notebooks_take_extensions_and_a_chosen_few_methods(monkeypatch):
     before, search = stored(), {"method": "tempered", "own_settings": {"temperature": 0.5}}
     papermill.execute_notebook(ROOT / "nbs/05_search.ipynb", "b.ipynb", shared | options | search)
     assert stored() == before and "loss=focal" in str(nbformat.read("b.ipynb", 4))
+
+
+def test_a_worker_refuses_a_file_that_was_edited_and_not_reloaded(tiny, monkeypatch):
+    text = "def loss(z, y):\n    return z.square().mean() * {}\n"
+    Path("my_losses.py").write_text(text.format(1))
+    monkeypatch.syspath_prepend(Path.cwd())
+    module, options = importlib.import_module("my_losses"), FAST | {"workers": 2, "pool_size": 2}
+    Path("my_losses.py").write_text(text.format(0.5))
+    with pytest.raises(ValueError, match="other code for 'loss'.*reload"):
+        nes.search(tiny, "mhe-rs", loss=module.loss, **options)
+    assert not stored()
+    lock = threading.Lock()  # an operation that the run does not use is not sent
+    nes.register_operation("unsent", lambda channels, stride: lock and nn.AvgPool2d(1, stride))
+    nes.search(tiny, "mhe-rs", loss=importlib.reload(module).loss, **options)
+    assert len(stored()) == 2
+
+
+def test_old_weights_are_not_run_through_an_edited_operation_unnoticed(tiny):
+    defined("An operation")
+    run = nes.search(tiny, "pcdarts", ops=MINE, **FAST)
+    for ops in (["conv3", "bottleneck"], None):
+        nes.search(tiny, "nes-rs", ops=ops, pool_size=2, **FAST)
+    cell(GUIDE["An operation"].partition("\nrun = ")[0].replace("GELU", "Tanh"))
+    with pytest.warns(UserWarning, match="bottleneck is not the code"):
+        run.supernet()
+    with pytest.warns(UserWarning, match="2 networks are left out"):
+        assert len(from_store(Store("runs/store", tiny, "cpu")).names) == 2
+
+
+def test_an_edit_of_shrunk_images_is_not_lost_to_the_larger_ones():
+    data = nes.load_data(train_size=64, image_size=14)
+    assert nes.load_data(data, train_size=32).unresized is not None
+    data.test.images[:] = 7
+    assert nes.load_data(data, image_size=10).test.images.unique().tolist() == [7]
+
+
+class Dropping(Scaled):
+    def forward(self, x):
+        return nn.functional.dropout(self.conv(x), 0.5 / self.power, self.training)
+
+
+def test_what_a_backbone_does_only_in_training_is_hashed_even_within_a_study():
+    mine, study, found = Dropping(), Study(preset="smoke", options={"image_size": 8}), []
+    trial = Trial("mhe-sample", 1, 0, {"backbone": mine, "finetune": True})
+    for mine.power in (1, 2, 1):
+        found.append(study.open(study.settings(trial), mine)[0].pretrained.code)
+    assert found[0] == found[2] != found[1]
+
+
+def test_a_loss_can_be_an_object_that_has_no_hash(tiny):
+    @dataclass
+    class Weighted:
+        weight: float
+
+        def __call__(self, logits, labels):
+            return self.weight * nes.ensemble_loss(logits, labels)
+
+    own, plain = (nes.search(tiny, "mhe-sample", loss=f, **FAST) for f in (Weighted(1), None))
+    assert nll(own) == nll(plain)
+
+
+def test_a_record_or_a_searcher_can_name_further_settings_to_ignore():
+    class Plain(nes.PCDarts):
+        @classmethod
+        def reads(cls, s):
+            return super().reads(s) - {"jsd_weight"}
+
+    nes.register("plain", Plain)
+    assert without_unread("plain", "", {"jsd_weight": 3})[1] == ["jsd_weight"]
+    assert without_unread("hyperdeepens", "", {"weight_decay": 0.1})[1] == []
+    given = {"weight_decay": 0.1, "architecture": "wrn-block"}
+    assert without_unread("hyperdeepens", "", given)[1] == ["weight_decay"]
+
+
+def test_force_breeds_anew(tiny):
+    options = FAST | {"asynchronous": True, "pool_size": 4, "evolve_severity": 0}
+    nes.search(tiny, "nes-re", **options)
+    (note,) = Path("runs/store/births").glob("*/3.json")
+    before = note.stat().st_mtime_ns
+    nes.search(tiny, "nes-re", force=True, **options)
+    assert note.stat().st_mtime_ns > before
+
+
+def test_tuned_own_settings_are_written_as_the_notebook_takes_them():
+    defined("A one-shot searcher")
+    with pytest.warns(UserWarning, match="-p backbone"):
+        write_parameters(Path("a.yaml"), {"M": 2, "temperature": 0.5, "backbone": Scaled()})
+    written = yaml.safe_load(Path("a.yaml").read_text())
+    assert written == {"M": 2, "own_settings": {"temperature": 0.5}}

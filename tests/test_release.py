@@ -8,6 +8,8 @@ import importlib
 import inspect
 import json
 import re
+import subprocess
+import sys
 import tarfile
 from functools import reduce
 from pathlib import Path
@@ -93,6 +95,16 @@ def test_every_name_imports_from_its_old_place_and_takes_its_old_arguments(versi
         if recorded is not None and (found := broken_arguments(value, recorded)):
             faults[key] = found
     assert not faults
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_old_names_come_with_a_star_and_as_attributes(version):
+    pairs = [key.split(":") for key in RELEASES[version]["names"]]
+    for module, name in (pair for pair in pairs if pair[0].count(".") == 2 and "." not in pair[1]):
+        exec(f"from {module} import *", starred := {})
+        assert name in starred, module
+    script = "import nes_nb as nes; nes.analysis.run.Run, nes.data.copies, nes.data.formats"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(("version", "name"), cases("notebooks"))

@@ -137,8 +137,13 @@ def load_data(
         raise ValueError(f"Got skip_unreadable={skip_unreadable!r}. Give True or False.")
     if isinstance(source, Data):
         data = source
+        if data.unresized:
+            data.refresh()
     else:
         data = _read(source, Reading(image_size, skip_unreadable, cache_dir, max_size), data_dir)
         image_size = image_size or min(max(data.shape[1:]), max_size)
     data = _subset(data, train_size) if train_size else data
-    return _resized(data, int(image_size), cache_dir) if image_size else data
+    data = _resized(data, int(image_size), cache_dir) if image_size else data
+    if data.unresized:
+        _ = data.fingerprint  # taken now, so that `refresh` can tell an edit
+    return data

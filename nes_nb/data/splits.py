@@ -210,8 +210,10 @@ class Data:
 
     def refresh(self) -> None:
         "Forget the fingerprint and the statistics, in case the tensors were edited."
-        for name in ("fingerprint", "statistics"):
-            vars(self).pop(name, None)
+        vars(self).pop("statistics", None)
+        before = vars(self).pop("fingerprint", None)
+        if self.unresized and before != self.fingerprint:  # the larger images lack the edit
+            object.__setattr__(self, "unresized", None)
 
     @property
     def selection_rows(self) -> Tensor:

@@ -6,7 +6,6 @@
 __all__ = ['predict_logits', 'blank', 'Member', 'Ensemble', 'save', 'load']
 
 # %% ../../nbs/api/ensemble/model.ipynb #89bd276e
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -29,7 +28,7 @@ from ..files import DamagedFile, read_json, read_tensors, write_json, write_tens
 from ..parameters import unknown
 from ..space.network import Blueprint, Network
 from ..space.ops import count_parameters
-from ..space.own_ops import operation_code
+from ..space.own_ops import warn_of_edited
 from ..space.spaces import build
 
 if TYPE_CHECKING:
@@ -267,13 +266,7 @@ def load(
         )
     saved = _described(description)
     networks = [blank(blueprint.with_backbone(backbone)) for blueprint in saved.networks]
-    for name, code in {k: v for one in saved.networks for k, v in one.code.items()}.items():
-        if operation_code([name]) != {name: code}:
-            warnings.warn(
-                f"The operation {name} is not the code that {folder} was trained with, or this is "
-                "another release of Python. If you edited it, the predictions are wrong.",
-                stacklevel=2,
-            )
+    warn_of_edited({k: v for one in saved.networks for k, v in one.code.items()}, folder)
     model = Ensemble(networks, saved.classes, saved.weights, saved.temperature, saved.conformal)
     try:
         model.load_state_dict(read_tensors(description.with_suffix(".safetensors")))

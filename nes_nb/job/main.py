@@ -55,7 +55,12 @@ from nes_nb.training.workers import (
 
 # %% ../../nbs/api/job/main.ipynb #ed78e5c7
 def _in_time(
-    inputs: Inputs, store: Store, identity: Identity, where: Placement, outside: int, start: float
+    inputs: Inputs,
+    store: Store,
+    identity: Identity,
+    where: Placement,
+    ood_size: int,
+    start: float,
 ) -> tuple[Inputs, dict[str, Any]]:
     "The inputs with sizes that fit the time limit, and what the run's trace says of that."
     s = inputs.settings
@@ -63,7 +68,7 @@ def _in_time(
     def choose() -> dict[str, Any]:
         fit = workers_that_fit(store.device, s.threads)
         parallel = min(where.workers or fit, fit)
-        load = Workload(store, measure(s, store, parallel), parallel, outside)
+        load = Workload(store, measure(s, store, parallel), parallel, ood_size)
         return choose_sizes(s, load, identity.free, spent=time.perf_counter() - start)
 
     path = store.folder / "plans" / f"{identity.digest()}.json"

@@ -6,6 +6,7 @@
 __all__ = ['Scored', 'MemberSource', 'from_files', 'open_store', 'from_store']
 
 # %% ../../nbs/api/job/reselect.ipynb #fdf987a7
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..ensemble.readout import fit_readout
 from ..ensemble.selection import Selection
 from ..files import read_json
 from ..space.heads import share_frozen
+from ..space.own_ops import operation_code, own_operations
 from nes_nb.training.store import (
     Store,
     finished_candidates,
@@ -94,6 +96,14 @@ def from_store(store: Store) -> MemberSource:
     "Every single-headed network that was trained on the store's dataset."
     data, rows = store.data, store.data.selection_rows
     found = [one for one in finished_candidates(store) if len(one.network.architectures) == 1]
+    today = operation_code(own_operations()).items()
+    if edited := [one for one in found if not one.network.code.items() <= today]:
+        found = [one for one in found if one not in edited]
+        warnings.warn(
+            f"{len(edited)} networks are left out. They hold operations of your own that have "
+            "been edited since, or are not registered.",
+            stacklevel=2,
+        )
     if not found:
         raise ValueError(f"{store!r} has no finished single-headed networks. Run nes-rs first.")
 

@@ -25,6 +25,7 @@ from ..registry import METHOD_SETTINGS, REGISTERED, unread_settings
 from ..searchers.oneshot import SUPERNET
 from ..settings import Settings, checked
 from ..space.ops import OPS
+from ..space.own_ops import warn_of_edited
 from ..space.pretrained import PRETRAINED_SETTINGS
 from ..space.supernet import Layout, TrainedSupernet
 from ..training.store import VERSION
@@ -128,6 +129,7 @@ class Run:
                 f"{self.folder} has no supernet. Only a one-shot search makes one, and release 0.1 "
                 "did not keep it: force=True searches again."
             )
+        warn_of_edited(self.settings.get("code", {}), self.folder)
         described, tensors = self.trace["supernet"], read_tensors(self.folder / SUPERNET)
         return TrainedSupernet(Layout(**described["layout"]), described["divisor"], tensors)
 

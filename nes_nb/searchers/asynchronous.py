@@ -6,6 +6,7 @@
 __all__ = ['Note', 'BreedOne', 'evolve_asynchronously']
 
 # %% ../../nbs/api/searchers/asynchronous.ipynb #e7c39355
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,8 @@ def evolve_asynchronously(context: Context, breed: BreedOne) -> list[Candidate]:
     "A pool of trained networks in the order of their birth, with the notes in the trace."
     s, name = context.settings, context.settings.digest(exclude={"pool_size", *_AFTERWARDS})
     folder = context.store.folder / "births" / f"{name}-{context.data.fingerprint}-{VERSION}"
+    if context.store.renews(folder):
+        shutil.rmtree(folder)
     folder.mkdir(parents=True, exist_ok=True)
     pool = [context.draw(index) for index in range(min(s.population, s.pool_size))]
     arrivals, notes = _Arrivals(context, pool), context.trace.setdefault("births", [])

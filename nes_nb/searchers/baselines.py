@@ -216,6 +216,7 @@ BASELINES = {
         hyperdeepens,
         architecture="optional",
         reads=lambda s: _read_by_seeds(s) | {"stratify"},
+        overrides=lambda s: {"weight_decay", "label_smoothing"} if s.architecture else set(),
         trains=_stratified,
         look=Look("HyperDeepEns (RS)", "#E69F00", "^"),
     ),

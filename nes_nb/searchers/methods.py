@@ -69,8 +69,9 @@ def register(
     if (name in BUILT_IN and name not in _REPLACEABLE) or not re.fullmatch(r"[\w.-]+", name):
         raise ValueError(f"{name!r} is taken, or is not made of letters, digits and hyphens.")
     if isinstance(method, type) and issubclass(method, Searcher):
-        reads = {"ops", *SEARCH_SETTINGS, *STRATEGY_SETTINGS}
-        method = replace(one_shot_method(method), reads=lambda s: set(reads))
+        method = one_shot_method(method)
+        if method.reads.__module__.startswith("nes_nb."):  # inherited
+            method = replace(method, reads=lambda s: {"ops", *SEARCH_SETTINGS, *STRATEGY_SETTINGS})
     elif not isinstance(method, Method):
         if not callable(method) or isinstance(method, type):
             raise ValueError(f"Got {method!r:.60}. Give a Method, a function or a Searcher class.")

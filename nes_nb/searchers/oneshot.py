@@ -59,6 +59,9 @@ class Search(Job):
     def steps(self, data: Data) -> int:
         return total_steps(self.recipe, self.examples(len(data.train)))
 
+    def own_code(self) -> dict[str, object]:
+        return super().own_code() | {"searcher": self.searcher}
+
     def learner(self, store: Store) -> "Searcher[Any]":
         data: Data | Features = store.data
         if self.layout.pretrained:

@@ -275,6 +275,14 @@ def write_parameters(path: Path, parameters: Mapping[str, Any]) -> str:
     import yaml  # comes with Optuna and with papermill
 
     plain = {k: str(v) if isinstance(v, Path) else v for k, v in parameters.items()}
+    if own := {name: plain.pop(name) for name in all_own_settings() if name in plain}:
+        plain["own_settings"] = plain.get("own_settings", {}) | own
+    for name in [name for name, value in plain.items() if callable(value)]:
+        del plain[name]
+        warnings.warn(
+            f"{path} cannot hold your {name}. Add -p {name} package.module:name to the command.",
+            stacklevel=2,
+        )
     with atomic(path) as temporary:  # not JSON, whose 1e-05 papermill would read as text
         temporary.write_text(yaml.safe_dump(plain, sort_keys=False), encoding="utf-8")
     notebook = "05_search.ipynb" if Path("05_search.ipynb").exists() else "nbs/05_search.ipynb"

@@ -27,6 +27,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from ..code_hash import code_hash
 from ..data.images import fitted_size
 from ..data.splits import Data
 from ..devices import place
@@ -301,6 +302,8 @@ class BackboneLoader:
         identity = {"name": s.backbone, "weights": _hash(backbone, self.own)}
         if self.own:
             identity["code"] = _computation(backbone)
+        if self.own and s.finetune:  # those steps lack what it does only in training
+            identity["code"] = code_hash([identity["code"], self.trunk])
         use = {"frozen": not s.finetune, "module": self.trunk if self.own else None}
         return Pretrained.model_validate(identity | sizes | use), backbone
 

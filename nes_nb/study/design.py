@@ -15,12 +15,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from ..code_hash import code_hash
 from ..data.mirroring import unmirrored
 from ..ensemble.metrics import evaluate
 from ..ensemble.model import blank
@@ -38,9 +39,6 @@ from ..space.pretrained import PRETRAINED_SETTINGS
 from ..training.loop import Diverged
 from ..training.store import Job, Record, Store, predictions
 from ..training.workers import Workers, driver_device, warn_of_unread_placement, workers_for
-
-if TYPE_CHECKING:
-    pass
 
 # %% ../../nbs/api/study/design.ipynb #d7cb2c10
 @dataclass(frozen=True)
@@ -137,7 +135,7 @@ class Design:
     ) -> tuple[Settings, Store]:
         "The settings with any pretrained backbone filled in, and the store for their data."
         names = ("train_size", "image_size", "backbone", *PRETRAINED_SETTINGS)
-        key = (module, *(getattr(settings, name) for name in names))
+        key = (code_hash([module]), *(getattr(settings, name) for name in names))
         if key not in self.opened:
             where, exact = self.where, "train_size" in self.options
             inputs = inputs_for(self.dataset, settings, where, exact, module)

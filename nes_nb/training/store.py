@@ -64,6 +64,10 @@ class Job(Frozen):
         "The number of optimiser steps."
         return total_steps(self.recipe, len(data.train))
 
+    def own_code(self) -> dict[str, object]:
+        "The functions and classes in the job that may be the user's."
+        return {"loss": self.recipe.loss and self.recipe.loss.function}
+
     def learner(self, store: "Store") -> Learner[Any]:
         "What `work` fits, freshly initialised."
         raise NotImplementedError
@@ -80,6 +84,11 @@ class Candidate(Job):
     network: Blueprint
     base: "Candidate | None" = None  # the trained network that its pretrained backbone is cut from
     starts: "tuple[tuple[Candidate, int], ...]" = ()  # for each head, a trained one to go on from
+
+    def own_code(self) -> dict[str, object]:
+        module = self.network.pretrained and self.network.pretrained.module
+        layers = [type(layer) for layer in module.modules()] if module is not None else []
+        return super().own_code() | {"backbone": layers}
 
     def learner(self, store: "Store") -> NetworkLearner:
         return _learner(store, self)
@@ -154,20 +163,20 @@ class Store:
     def cache(self, backbone: Pretrained) -> Cache:
         "The weights and features of a pretrained backbone."
         cache = Cache(self.folder, self.data, backbone, self.device)
-        if self._renews(features := cache.path(self.data.train).parent):
+        if self.renews(features := cache.path(self.data.train).parent):
             shutil.rmtree(features)
         return cache
 
     def record(self, job: Job) -> Record | None:
         "The job's outcome, or None if it has not finished."
-        if self._renews(folder := self.path(job)):
+        if self.renews(folder := self.path(job)):
             with self.lock(job):
                 for pattern in ("record.json", "checkpoint.pt", "*.safetensors"):
                     for path in folder.glob(pattern):
                         path.unlink(missing_ok=True)
         return _sound(read_record, folder / "record.json")
 
-    def _renews(self, folder: Path) -> bool:
+    def renews(self, folder: Path) -> bool:
         "Whether `folder` holds work from before this store was opened with `force`."
         if not self.force or folder in self._renewed:
             return False

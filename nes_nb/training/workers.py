@@ -25,7 +25,14 @@ from ..progress import Bar, progress
 from ..settings import Placement
 from ..space.own_ops import own_operations
 from .callbacks import Reporter
-from .executors import Launcher, LocalProcesses, Task, UserExecutor, share_data
+from nes_nb.training.executors import (
+    Launcher,
+    LocalProcesses,
+    Task,
+    UserExecutor,
+    share_data,
+    task_code,
+)
 from .slurm import Cluster, LocalCluster, Slurm
 from .store import Candidate, Job, Record, Store, check_checkpoint, run_job
 
@@ -98,14 +105,10 @@ class _Running:
         check_checkpoint(store.path(attempt.job) / "checkpoint.pt")  # here, the user sees it named
         (store.path(attempt.job) / "lost.json").unlink(missing_ok=True)
         attempt.stamp = _stamp(store, attempt.job)
-        task = Task(
-            store.folder.resolve(),
-            attempt.job,
-            self.device,
-            self.splits,
-            self.weights,
-            own_operations(),
-        )
+        job, described = attempt.job, attempt.job.model_dump_json()
+        ops = {name: op for name, op in own_operations().items() if name in described}
+        folder, code = store.folder.resolve(), task_code(job, ops)
+        task = Task(folder, job, self.device, self.splits, self.weights, ops, code)
         try:
             attempt.future = launcher.start(task, seat)
         except (BrokenExecutor, BrokenPipeError) as error:  # it died before it could be asked

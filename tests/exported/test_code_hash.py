@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 
+import cloudpickle
 import pytest
+import torch
 
 from nes_nb.code_hash import code_hash
 
@@ -84,3 +86,45 @@ def test_a_function_in_a_module_of_the_users_is_followed():
         exec(text, vars(module))
         hashes.add(code_hash(lambda x: module.half(x)))
     assert len(hashes) == 2
+
+
+def test_only_names_that_are_globals_are_taken_for_them():
+    program = "mean = {}\ndef thing(x): return x.mean()"
+    assert hashed(program.format(1)) == hashed(program.format(2))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "def thing():\n    from my_values import rate\n    return rate",
+        "def thing():\n    import my_values\n    return my_values.rate",
+        "def thing(): return thing.rate\nthing.rate = __import__('my_values').rate",
+    ],
+)
+def test_inner_imports_and_a_functions_attributes_are_followed(program, monkeypatch):
+    monkeypatch.setitem(sys.modules, "my_values", module := type(sys)("my_values"))
+    assert len({hashed(program) for module.rate in (1, 2, 1)}) == 2
+
+
+def test_torchscript_is_followed():
+    units = [torch.jit.CompilationUnit(f"def f(x):\n    return x * {n}\n") for n in (2, 3, 2)]
+    assert len({code_hash(unit.f) for unit in units}) == 2
+
+
+def test_the_hash_survives_the_way_to_a_worker():
+    program = PROGRAM.replace("@functools.cache", "").replace("sys.__stderr__", "None")
+    program += """
+import abc, dataclasses, enum, typing
+class Kind(enum.Enum): A = 1
+class Pair(typing.NamedTuple): a: int
+@dataclasses.dataclass(frozen=True)
+class Made(abc.ABC):
+    a: list = dataclasses.field(default_factory=list)
+thing.made = Made([Kind.A, Pair(1), torch.nn.Sequential(LAYER), numpy.random.default_rng(0)])
+"""
+    exec(program, namespace := {"__name__": "__main__"})
+    script = "import pickle, sys\nfrom nes_nb.code_hash import code_hash\n"
+    script += "print(code_hash(pickle.load(sys.stdin.buffer)))"
+    sent = cloudpickle.dumps(namespace["thing"])
+    printed = subprocess.check_output([sys.executable, "-c", script], input=sent)
+    assert printed.decode().strip() == code_hash(namespace["thing"])
