@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.jit import ScriptFunction  # type: ignore[attr-defined]
+from torch.jit import ScriptFunction
 
 from .files import checksum
 

@@ -274,7 +274,7 @@ def write_parameters(path: Path, parameters: Mapping[str, Any]) -> str:
     "Save parameters of `05_search` for `papermill -f`, and return the command that runs it."
     import yaml  # comes with Optuna and with papermill
 
-    plain = {k: str(v) if isinstance(v, Path) else v for k, v in parameters.items()}
+    plain: dict[str, Any] = {k: str(v) if isinstance(v, Path) else v for k, v in parameters.items()}
     if own := {name: plain.pop(name) for name in all_own_settings() if name in plain}:
         plain["own_settings"] = plain.get("own_settings", {}) | own
     for name in [name for name, value in plain.items() if callable(value)]:

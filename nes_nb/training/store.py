@@ -86,7 +86,7 @@ class Candidate(Job):
     starts: "tuple[tuple[Candidate, int], ...]" = ()  # for each head, a trained one to go on from
 
     def own_code(self) -> dict[str, object]:
-        module = self.network.pretrained and self.network.pretrained.module
+        module = self.network.pretrained.module if self.network.pretrained else None
         layers = [type(layer) for layer in module.modules()] if module is not None else []
         return super().own_code() | {"backbone": layers}
 
