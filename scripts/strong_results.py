@@ -1,4 +1,4 @@
-"""Make nbs/results/strong.csv: the strong preset with and without search, and its parts.
+"""Make nbs/results/strong.csv: the strong-0.1 preset with and without search, and its parts.
 
 The first two runs use all of Fashion-MNIST. The others leave out or swap one part of the recipe
 each, on a smaller problem, and report validation data only.
@@ -26,7 +26,7 @@ PARTS: dict[str, dict[str, Any]] = {
 
 
 def row(name: str, dataset: str, method: str, splits: list[str], **options: Any) -> dict[str, Any]:
-    run = nes.search(dataset, method, preset="strong", threads=1, figures=False, **options)
+    run = nes.search(dataset, method, preset="strong-0.1", threads=1, figures=False, **options)
     metrics = {f"{s}_{k}": run.metrics[s][k] for s in splits for k in ("nll", "error", "ece")}
     cost = {"parameters": run.result["parameters"], "seconds": sum(run.result["seconds"].values())}
     return {"run": name, "dataset": dataset, "method": method} | cost | metrics
