@@ -58,7 +58,7 @@ def test_a_scoring_row_is_refused_if_the_two_sides_disagree(monkeypatch):
 
 @pytest.mark.parametrize("examples", [30, 31, 32, 10_000])
 def test_the_store_has_the_stated_number_of_examples(examples, tmp_path):
-    store, _ = benchmark._candidates(tmp_path, 1, examples, 3)
+    store, _ = benchmark.made_up_candidates(tmp_path, 1, examples, 3)
     assert len(store.data.selection_rows) == examples
 
 
