@@ -145,12 +145,12 @@ def test_settings_that_cannot_be_met_are_refused(given, cause, tiny):
     assert not list(Path().rglob("record.json")) + list(Path().rglob("settings.json"))
 
 
-@pytest.mark.parametrize("method", ["drnas", "nes-rs"])
-def test_a_generous_limit_is_measured_and_recorded(method, tiny):
-    options = FAST | {"epochs": None, "search_epochs": 2, "pool_size": 2, "backbone": small()}
+@pytest.mark.parametrize(("method", "size"), [("drnas", "search_epochs"), ("nes-rs", "pool_size")])
+def test_a_generous_limit_is_measured_and_recorded(method, size, tiny):
+    options = FAST | {"epochs": None, size: 2, "backbone": small()}
     run = nes.search(tiny, method, **options, time_limit="10h")
     assert run.settings["epochs"] == len(run.trace["training"][0]) == 4
-    assert run.settings["search_epochs"] == 2 and "36000 s chose epochs=4" in repr(run)
+    assert run.settings[size] == 2 and "36000 s chose epochs=4" in repr(run)
 
 
 def test_a_resumed_run_keeps_its_sizes_on_a_faster_machine(tiny, monkeypatch):

@@ -269,9 +269,10 @@ def test_a_searcher_inside_a_policy_is_hashed_too(tiny):
     ],
 )
 def test_an_ignored_setting_is_named_and_repeats_nothing(method, ignored, tiny):
-    plain, before = nes.search(tiny, method, **FAST), stored()
+    options = FAST | {"train_size": len(tiny.train)}
+    plain, before = nes.search(tiny, method, **options), stored()
     with pytest.warns(UserWarning, match="ignores " + ", ".join(ignored)):
-        assert nes.search(tiny, method, **FAST, **ignored).folder == plain.folder
+        assert nes.search(tiny, method, **options, **ignored).folder == plain.folder
     with warnings.catch_warnings(action="error"):
         assert nes.search(tiny, **plain.settings).folder == plain.folder
     assert stored() == before
@@ -377,7 +378,7 @@ def test_a_named_folder_is_replaced_after_an_edit_only_by_force(tiny):
 
 def test_the_notebooks_take_extensions_and_a_chosen_few_methods(monkeypatch):
     titles = ("An operation", "A loss", "A one-shot searcher")
-    Path("mine.py").write_text("".join(GUIDE[title].partition("\nrun = ")[0] for title in titles))
+    Path("mine.py").write_text("\n".join(GUIDE[one].partition("\nrun = ")[0] for one in titles))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     options = {"ops": MINE, "loss": "mine:focal", "image_size": 8, "cells": 1}
     shared = {"extensions": "mine", "preset": "smoke"}

@@ -109,9 +109,14 @@ def test_an_early_stop_returns_the_cells_from_before_the_rise(tiny, in_tmp, monk
     [
         ({"hessian_every": 0}, "needs hessian_every"),
         ({"stop_after": 5}, "could never stop"),
-        ({"method": "randomnas"}, "no architecture weights"),
     ],
 )
 def test_a_rule_that_cannot_work_is_refused(given, cause, tiny, in_tmp):
     with pytest.raises(ValueError, match=cause):
         search(tiny, preset="smoke", **EARLY | given)
+
+
+def test_a_searcher_without_architecture_weights_says_that_it_ignores_the_rule(tiny, in_tmp):
+    with pytest.warns(UserWarning, match="randomnas ignores .*early_stop"):
+        run = search(tiny, "randomnas", preset="smoke", **EARLY)
+    assert len(run.trace["search"]) == EARLY["search_epochs"]
