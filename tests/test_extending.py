@@ -105,6 +105,7 @@ def test_the_searcher_runs_on_two_workers_and_an_edit_takes_effect(monkeypatch):
     code = GUIDE["A one-shot searcher"]
     run = cell(code.replace('"smoke"', '"smoke", image_size=8'))["run"]
     assert "temperature=0.5" in run.describe_settings()
+    monkeypatch.setattr("nes_nb.study.design.estimate", lambda _: 0)  # it times a few steps here
     monkeypatch.setattr(torch.Tensor, "backward", lambda *_, **__: pytest.fail("Not on a worker."))
     first, before = weights(code), stored()
     assert weights(code, temperature=1) == first and stored() == before
