@@ -11,8 +11,10 @@ import torch
 from nes_nb.data.load import load_data
 from nes_nb.data.splits import Data
 from nes_nb.presets import resolve
+from nes_nb.registry import METHODS, REGISTERED
 from nes_nb.searchers.context import Context
 from nes_nb.searchers.oneshot import plan_search
+from nes_nb.space.ops import OPERATIONS
 from nes_nb.training.store import Store
 from nes_nb.training.workers import Workers
 
@@ -26,6 +28,17 @@ def tiny() -> Data:
     data = load_data(train_size=64, image_size=12)
     val, test = data.val.take(slice(60)), data.test.take(slice(50))
     return Data("tiny", data.classes, data.train, val, test)
+
+
+@pytest.fixture
+def own_tables():
+    """Forget what a test registers."""
+    before = [(table, dict(table)) for table in (REGISTERED, OPERATIONS)], [*METHODS]
+    yield
+    for table, entries in before[0]:
+        table.clear()
+        table.update(entries)
+    METHODS[:] = before[1]
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from torch import nn
 import nes_nb as nes
 from nes_nb.job.reselect import from_store
 from nes_nb.job.time_limit import networks
-from nes_nb.registry import BUILT_IN, METHODS, REGISTERED
+from nes_nb.registry import BUILT_IN
 from nes_nb.searchers.methods import settings_for, without_unread
 from nes_nb.searchers.oneshot import one_shot, run_search
 from nes_nb.searchers.tuning import Tuning, incumbent, search_job, tune, write_parameters
@@ -43,18 +43,7 @@ GUIDE = dict(
 )
 FAST = {"M": 2, "preset": "smoke", "cells": 1, "figures": False, "workers": 1}
 MINE = ["skip", "sep3", "bottleneck"]
-pytestmark = pytest.mark.usefixtures("in_tmp")
-
-
-@pytest.fixture(autouse=True)
-def own_tables():
-    """Forget what a test registers."""
-    before = [(table, dict(table)) for table in (REGISTERED, OPERATIONS)], [*METHODS]
-    yield
-    for table, entries in before[0]:
-        table.clear()
-        table.update(entries)
-    METHODS[:] = before[1]
+pytestmark = pytest.mark.usefixtures("in_tmp", "own_tables")
 
 
 def cell(code, namespace=None):
@@ -266,6 +255,8 @@ def test_a_searcher_inside_a_policy_is_hashed_too(tiny):
         ("pcdarts", {"keep_ops": 2, "final_divisor": 8}),
         ("randomnas", {"hessian_every": 1, "arch_lr": 0.5}),
         ("nes-rs", {"search_epochs": 9, "diversity_weight": 50, "population": 2}),
+        ("nes-bo", {"asynchronous": True}),
+        ("headwise", {"early_stop": True}),
         ("mhe-sample", {"partition": "gpu", "job_minutes": 5}),
     ],
 )

@@ -213,8 +213,6 @@ def test_workers_and_executors_do_not_change_the_result(tiny, outcome):
         ({"method": "nes-rs", "max_parameters": 50_000}, "3 backbones can need"),
         ({"method": "nes-joint", "max_parameters": 65_000}, "3 backbones can need"),
         ({"method": "head-pool", "M": 5, "pool_size": 4}, "M=5 members from a pool of 4"),
-        ({"method": "nes-bo", "asynchronous": True}, "works in rounds"),
-        ({"method": "headwise", "early_stop": True}, "no architecture weights"),
         ({"executor": "cloud"}, "executor is 'cloud'"),
     ],
 )
@@ -224,9 +222,7 @@ def test_impossible_settings_are_refused_before_any_training(given, cause, tiny)
     assert {path.name for path in Path().rglob("*") if path.is_file()} <= {"lock", "claim"}
 
 
-def test_a_registered_method_runs_like_a_built_in_one(tiny, monkeypatch):
-    monkeypatch.setattr(methods, "_TABLE", dict(methods._TABLE))
-    monkeypatch.setattr(methods, "METHODS", list(methods.METHODS))
+def test_a_registered_method_runs_like_a_built_in_one(tiny, own_tables):
     register("evens", Method(lambda context: choose(context, [*map(context.draw, (0, 2, 4))])))
     assert nes.search(tiny, "evens", 2, **SMOKE).result["method"] == "evens" == methods.METHODS[-1]
     assert len(trained()) == 3
