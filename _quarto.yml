@@ -3,8 +3,8 @@ project:
   output-dir: _site
   render:
     - nbs/index.ipynb # first, so that the site opens on it
-    - nbs/**/*.ipynb
-    - nbs/guide/*.md
+    - /nbs/**/*.ipynb # the slash keeps out copies in other folders
+    - /nbs/guide/*.md
 
 execute:
   enabled: false
