@@ -42,10 +42,9 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
         {"beyond": 3, "beyond_time": 1, "beyond_frozen": 2, "beyond_frozen_time": 1},
     ),
     "16_controls": (
-        {"sizes": 2, "pilot_cells": 2, "choice_seeds": 1}
-        | {"options": OPTIONS | {"recovery_steps": 0}},
-        2,
-        {"controls_pilot": 2 * 3, "controls_choice": 4, "controls_M2": 5, "controls_loss": 2},
+        {"sizes": 2, "pilot_cells": 2},
+        1,
+        {"controls_pilot": 2 * 3, "controls_loss": 2},
     ),
 }
 
