@@ -73,11 +73,16 @@ website:
           - nbs/api/space/cell.ipynb
           - nbs/api/space/stack.ipynb
           - nbs/api/space/backbone.ipynb
+          - nbs/api/space/layers.ipynb
+          - nbs/api/space/timm_models.ipynb
+          - nbs/api/space/hub.ipynb
+          - nbs/api/space/own_backbone.ipynb
           - nbs/api/space/pretrained.ipynb
           - nbs/api/space/network.ipynb
           - nbs/api/space/heads.ipynb
           - nbs/api/space/darts.ipynb
           - nbs/api/space/nb201.ipynb
+          - nbs/api/space/transfer.ipynb
           - nbs/api/space/spaces.ipynb
           - nbs/api/space/limit.ipynb
           - nbs/api/space/draw.ipynb
@@ -125,6 +130,7 @@ website:
           - nbs/api/searchers/headwise.ipynb
           - nbs/api/searchers/bayes.ipynb
           - nbs/api/searchers/joint.ipynb
+          - nbs/api/searchers/auto.ipynb
           - nbs/api/searchers/methods.ipynb
           - nbs/api/searchers/dry_run.ipynb
           - nbs/api/searchers/cost.ipynb
@@ -168,12 +174,14 @@ website:
           - nbs/api/job/inputs.ipynb
           - nbs/api/job/folder.ipynb
           - nbs/api/job/time_limit.ipynb
+          - nbs/api/job/plan.ipynb
           - nbs/api/job/control.ipynb
           - nbs/api/job/report.ipynb
           - nbs/api/job/run.ipynb
           - nbs/api/job/request.ipynb
           - nbs/api/job/predict.ipynb
           - nbs/api/job/reselect.ipynb
+          - nbs/api/job/classifier.ipynb
       - section: Plots
         contents:
           - nbs/api/plots/run.ipynb
@@ -206,5 +214,6 @@ website:
           - nbs/api/text.ipynb
           - nbs/api/devices.ipynb
           - nbs/api/progress.ipynb
+          - nbs/api/deadline.ipynb
           - nbs/api/parameters.ipynb
           - nbs/api/renamed.ipynb

@@ -9,9 +9,8 @@ here = Path(__file__).parent
 parser = ConfigParser()
 parser.read(here / "settings.ini", encoding="utf-8")
 meta = parser["DEFAULT"]
-extras = {
-    name: meta[f"{name}_requirements"].split() for name in ("pretrained", "onnx", "slurm", "tune")
-}
+names = ("pretrained", "transformers", "onnx", "slurm", "tune")
+extras = {name: meta[f"{name}_requirements"].split() for name in names}
 extras["notebooks"] = meta["notebook_requirements"].split()
 extras["all"] = [requirement for extra in extras.values() for requirement in extra]
 extras["dev"] = extras["all"] + meta["dev_requirements"].split()

@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['METHODS', 'OPS', 'Choice', 'Context', 'Differentiable', 'DrNAS', 'Look', 'Method', 'Networks', 'PCDarts', 'RandomNAS',
-           'Run', 'Searcher', 'best', 'choose', 'drop_weights', 'ensemble_loss', 'evaluate', 'forward_select',
+           'Run', 'Searcher', 'best', 'choose', 'drop_weights', 'ensemble_loss', 'evaluate', 'fit', 'forward_select',
            'generator', 'load', 'load_data', 'member_loss', 'register', 'register_operation', 'search', 'store_table',
            'train']
 
 # %% ../nbs/api/init.ipynb #5989a8f6
+from typing import Any
+
 from .renamed import keep_old_names
 
 # %% ../nbs/api/init.ipynb #9cdc1736
@@ -20,7 +22,7 @@ from .ensemble.losses import ensemble_loss, member_loss
 from .ensemble.metrics import evaluate
 from .ensemble.model import load
 from .ensemble.selection import forward_select
-from .job.main import search, train
+from .job.main import fit, search, train
 from .job.run import Run
 from .registry import METHODS, Look, Method, Networks
 from .searchers.context import Choice, Context, best, choose
@@ -56,6 +58,7 @@ _all_ = [
     "drop_weights",
     "ensemble_loss",
     "evaluate",
+    "fit",
     "forward_select",
     "generator",
     "load",
@@ -67,3 +70,14 @@ _all_ = [
     "store_table",
     "train",
 ]
+
+# %% ../nbs/api/init.ipynb #6cb3a8b0
+_old_name = globals()["__getattr__"]  # from `keep_old_names`
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Classifier":
+        return _old_name(name)
+    from nes_nb.job.classifier import Classifier
+
+    return Classifier

@@ -16,8 +16,17 @@ from .settings import Settings, checked, is_pretrained
 
 _all_ = ["Layers"]
 
+# %% ../nbs/api/presets.ipynb #035fe374
+_TRANSFER: Layers = {
+    "transfer": {"backbone": "facebook/dinov2-small", "cells": 1},
+    "frozen transfer": {"optimizer": "adamw", "epochs": 8, "batch_size": 32, "clip": 0}
+    | {"average": 0, "augment": "none", "channels": 512, "bfloat16": True, "image_size": None}
+    | {"evolve_severity": 0},
+    "auto": {"threads": 0, "selection": "forward-replace"},
+}
+
 # %% ../nbs/api/presets.ipynb #affc4d5e
-_SMOKE: Layers = {
+_SMOKE: Layers = _TRANSFER | {
     "all": {"epochs": 2, "batch_size": 32, "lr": 0.05, "weight_decay": 3e-4, "clip": 5}
     | {"train_size": 128, "augment": "crop-flip", "channels": 8, "threads": 1},
     "heads": {"backbone": "wrn-10-1", "cells": 2},
@@ -28,6 +37,8 @@ _SMOKE: Layers = {
     "pool": {"pool_size": 6, "population": 3, "parents": 2},
     "head-pool": {"pool_size": 4},
     "frozen": {"augment": "none"},
+    "frozen transfer": _TRANSFER["frozen transfer"] | {"epochs": 2, "channels": 8},
+    "auto": _TRANSFER["auto"] | {"threads": 1},
 }
 
 # %% ../nbs/api/presets.ipynb #2d3b134c
@@ -35,7 +46,7 @@ _SEARCH = {"search_optimizer": "muon", "search_batch_size": 64, "warmup": 0.5}
 _SEARCH |= {"divisor": 2, "final_divisor": 1}
 
 # %% ../nbs/api/presets.ipynb #c377d512
-_QUICK: Layers = {
+_QUICK: Layers = _TRANSFER | {
     "all": {"epochs": 5, "batch_size": 64, "lr": 0.1, "weight_decay": 3e-4, "clip": 5}
     | {"nesterov": True, "channels": 16, "mirror": True},
     "heads": {"backbone": "conv-24p-48-64p-96p", "cells": 1},
@@ -58,7 +69,7 @@ _QUICK: Layers = {
 
 # %% ../nbs/api/presets.ipynb #439b11c4
 _WINDOW = {"stop_window": 2, "stop_lag": 2, "stop_after": 2}
-_STUDY: Layers = {
+_STUDY: Layers = _TRANSFER | {
     "all": {"epochs": 7, "batch_size": 128, "lr": 0.1, "weight_decay": 3e-4, "clip": 5}
     | {"optimizer": "muon", "nesterov": True, "train_size": 5000, "image_size": 20, "threads": 1},
     "heads": {"backbone": "conv-16p", "channels": 16, "cells": 1},
@@ -91,7 +102,7 @@ _STRONG: Layers = _QUICK | {
 }
 
 # %% ../nbs/api/presets.ipynb #cee826c7
-_PAPER: Layers = {
+_PAPER: Layers = _TRANSFER | {
     "all": {"epochs": 100},
     "heads": {"backbone": "wrn-40-2", "channels": 128, "cells": 3, "batch_size": 128, "lr": 0.1}
     | {"weight_decay": 3e-4, "clip": 5, "augment": "crop-flip"}
@@ -147,7 +158,8 @@ def resolve(
         given["loss"] = imported("loss", given["loss"])
     settings = checked(Settings, values | given)
     if is_pretrained(settings.backbone):
-        for layer in ("pretrained", "fine-tuned" if settings.finetune else "frozen"):
+        use = "fine-tuned" if settings.finetune else "frozen"
+        for layer in ("pretrained", use, f"{use} {space}"):
             values |= layers.get(layer, {})
     elif settings.backbone:
         for layer in ("scratch", f"scratch {kind}"):

@@ -52,6 +52,8 @@ class Method:
     own_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # and their defaults
     look: Look | None = None  # None to show it under its name
     overrides: Callable[[Settings], set[str]] | None = None  # other settings that it picks itself
+    space: str = "heads"  # unless the user names one
+    anytime: bool = False  # whether it stops by the clock itself, with the best that it has
 
 # %% ../nbs/api/registry.ipynb #08b71587
 SEARCH_SETTINGS = {name for name in Settings.model_fields if name.startswith("search_")}
@@ -69,7 +71,7 @@ METHODS: list[str] = []  # the names that users choose from
 def method_named(name: str) -> Method:
     "The method called `name`."
     if not isinstance(name, str) or name not in REGISTERED:
-        raise ValueError(unknown("method", name, METHODS))
+        raise ValueError(unknown("method", name, dict.fromkeys([*METHODS, "auto"])))
     return REGISTERED[name]
 
 

@@ -97,12 +97,12 @@ class Recipe(Frozen):
     label_smoothing: Share = 0
     loss: Annotated[Loss | None, BeforeValidator(_described)] = None  # None for equation 1
     augment: Augment = "none"
-    optimizer: Literal["sgd", "muon"] = "sgd"  # a supernet has search_optimizer
+    optimizer: Literal["sgd", "muon", "adamw"] = "sgd"  # a supernet has search_optimizer
     average: Share = 0  # of the steps, at the end, whose weights are averaged; not in supernets
     drop_path: Share = 0  # reached at the end of training, rising from 0
     channel_dropout: Share = 0
     backbone_lr_factor: Positive = 0.1  # a fine-tuned backbone learns at this times lr
-    bfloat16: bool = False  # train a built-in backbone in it, on a CPU where that is faster
+    bfloat16: bool = False  # run backbones in it, on a CPU where that is faster
     threads: Whole = 0  # CPU threads for one network; 0 for all
     deterministic: bool = False  # exact repeats on a GPU too, at some cost in speed
 
@@ -146,16 +146,23 @@ class Pretrained(Frozen):
     weights: str = Field(pattern="^[0-9a-f]{20}$")  # their hash
     stage: Whole  # timm's number for the feature map
     inputs: Literal[1, 3]  # channels that it takes
-    size: tuple[Count, Count]  # the height and width that images are enlarged to
+    size: tuple[Count, Count]  # the height and width that it sees
     channels: Count  # of its features
     frozen: bool = True
+    interpolation: Literal["", "bilinear", "bicubic"] = ""  # empty in release 0.1
+    source: tuple[Count, Count] | None = None  # the height and width that images come in
+    bfloat16: bool = False  # whether cached features are computed in it, where that is faster
+    config: str = ""  # of a model from transformers, as JSON
+    layers: tuple[tuple[Count, ...], ...] = ()  # transfer space: the shape of each one's output
+    prefix: Whole = 0  # transfer space: tokens before the patches, such as the class token
+    tunable: bool = False  # transfer space: whether its last blocks can run on their own
     code: str = ""  # of the user's own: a hash of what it computes
     module: InstanceOf[nn.Module] | None = Field(None, exclude=True, repr=False)  # the user's own
 
 
 def is_pretrained(backbone: str) -> bool:
-    "Whether this name stands for a timm model or the user's module, and not a built-in backbone."
-    return backbone.startswith(("timm/", "own/")) or ":" in backbone
+    "Whether this name stands for a published model or the user's, and not a built-in backbone."
+    return any(mark in backbone for mark in "/\\:")
 
 # %% ../nbs/api/settings.ipynb #cc7445a5
 def _seconds(value: object) -> object:
@@ -186,13 +193,15 @@ class Settings(Recipe, Strategy):
     # The networks
     space: str
     ops: tuple[str, ...] = ()  # the operations to choose among; empty for the space's own
-    backbone: str = ""  # heads space: conv-..., wrn-..., stem, timm/<name> or the user's module
+    backbone: str = ""  # conv-..., wrn-..., stem, a pretrained model or the user's module
+    more_backbones: tuple[str, ...] = ()  # transfer space: the rest of a list given as backbone
     finetune: bool = False  # train a pretrained backbone too, instead of freezing it
     backbone_size: Annotated[Count, Field(le=1024)] | None = None  # the longer side that it sees
-    backbone_stride: Count | None = None  # timm: cut at the last map with this stride; None for 16
+    backbone_stride: Count | None = None  # cut at the last map with this stride; None for 16
     backbone_weights: Folder | None = None  # timm: a .safetensors file, in place of a download
     backbone_norm: Literal["pretrained", "data", "none"] = "pretrained"  # whose pixel statistics
     pretrained: Pretrained | None = None  # worked out from the six above when a run starts
+    more_pretrained: tuple[Pretrained, ...] = ()  # likewise: the other backbones, and other sizes
     channels: Annotated[Count, Field(ge=2)]
     cells: Count
     max_parameters: Count | None = None  # of the whole ensemble; members are narrowed to fit
@@ -238,6 +247,16 @@ class Settings(Recipe, Strategy):
     def mirrored(self) -> bool:
         "Whether predictions are averaged over the mirrored image."
         return self.mirror and self.flips
+
+    @property
+    def backbones(self) -> tuple[Pretrained, ...]:
+        "All of the run's pretrained backbones."
+        return (self.pretrained, *self.more_pretrained) if self.pretrained else ()
+
+    @property
+    def reads_layers(self) -> bool:
+        "Whether heads read several layers of the backbone, and not one feature map."
+        return self.space == "transfer"
 
 # %% ../nbs/api/settings.ipynb #3df12cb8
 class Placement(BaseModel):

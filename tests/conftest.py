@@ -14,6 +14,7 @@ from nes_nb.presets import resolve
 from nes_nb.registry import METHODS, REGISTERED
 from nes_nb.searchers.context import Context
 from nes_nb.searchers.oneshot import plan_search
+from nes_nb.seeds import seeded
 from nes_nb.space.ops import OPERATIONS
 from nes_nb.training.store import Store
 from nes_nb.training.workers import Workers
@@ -28,6 +29,27 @@ def tiny() -> Data:
     data = load_data(train_size=64, image_size=12)
     val, test = data.val.take(slice(60)), data.test.take(slice(50))
     return Data("tiny", data.classes, data.train, val, test)
+
+
+@pytest.fixture(scope="session")
+def hub_folder(tmp_path_factory):
+    """Folders with tiny random models of transformers, by the name of their family."""
+    tokens = {"hidden_size": 16, "num_hidden_layers": 6, "num_attention_heads": 2, "patch_size": 4}
+    tokens |= {"intermediate_size": 32, "image_size": 16, "initializer_range": 0.2}
+    maps = {"hidden_sizes": [4, 8, 12, 16], "depths": [1] * 4, "embedding_size": 4}
+    root = tmp_path_factory.mktemp("hub")
+
+    def folder(family="dinov2"):
+        import transformers
+
+        if not (root / family).exists():
+            sizes = maps if family in ("resnet", "convnext") else tokens
+            with seeded(family):
+                config = transformers.AutoConfig.for_model(family, **sizes)
+                transformers.AutoModel.from_config(config).save_pretrained(root / family)
+        return root / family
+
+    return folder
 
 
 @pytest.fixture
@@ -75,7 +97,7 @@ def outcome():
 
     def timeless(value):
         if isinstance(value, dict):
-            return {key: timeless(item) for key, item in value.items() if key != "seconds"}
+            return {key: timeless(item) for key, item in value.items() if "seconds" not in key}
         return [*map(timeless, value)] if isinstance(value, list) else value
 
     def read(folder):

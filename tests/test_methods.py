@@ -26,7 +26,7 @@ SMOKE = {"preset": "smoke", "device": "cpu", "workers": 1, "figures": False}
 CASES = [
     (method, space)
     for method in nes.METHODS
-    for space in (["heads"] if method_named(method).multi_headed else SPACES)
+    for space in (["heads"] if method_named(method).multi_headed else ["heads", "darts", "nb201"])
 ]
 
 

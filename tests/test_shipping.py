@@ -88,7 +88,7 @@ def test_the_last_step_gives_the_models_answer_without_torch(followed):
     name, confidence = subprocess.check_output(command, encoding="utf-8").split()[:2]
     expected = followed["table"].iloc[1]
     assert name == expected["prediction"]
-    assert float(confidence) == pytest.approx(expected["confidence"], abs=0.01)
+    assert float(confidence) == pytest.approx(expected["confidence"], abs=1e-4)
 
 
 def test_the_notebook_writes_the_table_and_names_what_it_cannot_read(followed):

@@ -19,6 +19,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from torch import Tensor, nn
 
 from ..data.images import as_images
+from ..deadline import check_time
 from ..devices import place
 from .conformal import Conformal, fit_conformal
 from .export import write_onnx
@@ -40,7 +41,11 @@ def predict_logits(network: nn.Module, images: Tensor, batch_size: int = 128) ->
     "Logits (members, examples, classes) on the CPU, computed on the network's device."
     device = next(network.parameters()).device
     network.eval()
-    return torch.cat([network(batch.to(device)) for batch in images.split(batch_size)], 1).cpu()
+    logits = []
+    for batch in images.split(batch_size):
+        check_time()
+        logits.append(network(batch.to(device)))
+    return torch.cat(logits, 1).cpu()
 
 
 def blank(blueprint: Blueprint) -> Network:

@@ -7,8 +7,8 @@ __all__ = ['capped', 'prepare', 'Inputs', 'own_backbone', 'inputs_for']
 
 # %% ../../nbs/api/job/inputs.ipynb #2a5531ff
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,18 +58,31 @@ class Inputs:
     data: Data
     whole: Data  # before `train_size`
     weights: dict[str, Tensor]  # of a pretrained backbone
+    more_weights: Sequence[dict[str, Tensor]] = ()  # of any others
+    loaders: Sequence[BackboneLoader] = ()
+
+    def at_sizes(self, sizes: Sequence[int | None]) -> "Inputs":
+        "The inputs with every backbone at each of these longer sides, or at its default."
+        fitted = [loader.fit(self.data, size) for size in sizes for loader in self.loaders]
+        weights = {described.digest(): backbone.state_dict() for described, backbone in fitted}
+        first, *rest = {described.digest(): described for described, _ in fitted}.values()
+        update = {"pretrained": first, "more_pretrained": tuple(rest)}
+        settings, (ours, *more) = self.settings.model_copy(update=update), weights.values()
+        return replace(self, settings=settings, weights=ours, more_weights=more)
 
     def store(self, folder: Path, device: str, force: bool = False) -> Store:
-        "The store in `folder`, with the backbone's weights in it."
-        store = Store(folder, self.data, device, force)
-        if self.settings.pretrained:
-            store.cache(self.settings.pretrained).keep(self.weights)
+        "The store in `folder`, with the backbones' weights in it."
+        store, weights = Store(folder, self.data, device, force), [self.weights, *self.more_weights]
+        for described, own in zip(self.settings.backbones, weights, strict=False):
+            store.cache(described).keep(own)
         return store
 
 
 def own_backbone(options: Mapping[str, Any]) -> nn.Module | None:
     "The backbone among a call's options, if it is a module and not a name."
-    return module if isinstance(module := options.get("backbone"), nn.Module) else None
+    given = options.get("backbone")
+    given = given[0] if isinstance(given, list | tuple) and given else given
+    return given if isinstance(given, nn.Module) else None
 
 
 def inputs_for(
@@ -78,13 +91,13 @@ def inputs_for(
     where: Placement,
     exact: bool = False,  # whether the user set `train_size`
     module: nn.Module | None = None,  # the user's own backbone
+    released: bool = False,  # describe the backbone as release 0.1 did
 ) -> Inputs:
-    "Load the data, and the backbone if it is a pretrained one."
-    fetched = BackboneLoader(settings, module) if is_pretrained(settings.backbone) else None
-    whole = _whole(source, settings, where, fetched.largest if fetched else None)
-    data = capped(whole, settings.train_size, exact)
-    if fetched is None:
-        return Inputs(settings, data, whole, {})
-    described, backbone = fetched.fit(data)
-    settings = settings.model_copy(update={"pretrained": described})
-    return Inputs(settings, data, whole, backbone.state_dict())
+    "Load the data, and the backbones if they are pretrained ones."
+    loaders = [
+        BackboneLoader(settings.model_copy(update={"backbone": name}), module, released)
+        for name in filter(is_pretrained, (settings.backbone, *settings.more_backbones))
+    ]
+    whole = _whole(source, settings, where, max((one.largest for one in loaders), default=None))
+    inputs = Inputs(settings, capped(whole, settings.train_size, exact), whole, {}, (), loaders)
+    return inputs.at_sizes([None]) if loaders else inputs

@@ -8,6 +8,7 @@ __all__ = ['write_run']
 # %% ../../nbs/api/job/report.ipynb #15e20bf9
 import math
 import platform
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ from nes_nb.files import (
 from .control import Control, compare
 from .run import PREDICTIONS, Run
 from ..progress import progress
-from ..searchers.context import Choice, Context
+from ..searchers.context import Choice, Context, by_backbone
+from ..searchers.cost import mean_seconds
 from ..searchers.oneshot import SUPERNET, Search
 from ..space.heads import share_frozen
 from ..space.ops import count_parameters
@@ -150,6 +152,12 @@ def _save_predictions(path: Path, logits: Tensor, readout: Readout, data: Data) 
         )
 
 # %% ../../nbs/api/job/report.ipynb #da6752a6
+def _footprint(model: Ensemble, folder: Path, image: Tensor) -> dict[str, float]:
+    "The size of the saved weights, and the time of one prediction on the CPU."
+    seconds = mean_seconds(partial(model.predict_proba, image), torch.device("cpu"), most=3)
+    return {"megabytes": (folder / "model.safetensors").stat().st_size / 1e6, "seconds": seconds}
+
+
 def _save_supernet(context: Context, folder: Path) -> None:
     searches = [job for job in context.jobs if isinstance(job, Search)]
     if searches and (path := context.store.path(search := searches[-1]) / SUPERNET).exists():
@@ -171,7 +179,7 @@ def write_run(
     control: Control | None = None,  # from `train_control`
 ) -> Run:
     "Evaluate `choice`, and save it in `folder` as a finished run."
-    store, s = context.store, context.settings
+    store, s, choice = context.store, context.settings, by_backbone(choice)
     architectures = [text for member in choice.members for text in member.network.architectures]
     if len(architectures) != s.M:
         raise ValueError(f"{s.method} chose {len(architectures)} members, but M is {s.M}.")
@@ -185,6 +193,9 @@ def write_run(
     test = _logits(context, choice, context.data.test)
     if control:
         evaluation["metrics"]["control"] = compare(context, control, average(test, choice.weights))
+    if choice.probe:
+        probe = Control("a linear probe", [choice.probe], context.jobs[choice.probe][1]["seconds"])
+        evaluation["metrics"]["probe"] = compare(context, probe, readout.log_probs(test))
     networks = share_frozen([trained[member] for member in choice.members])
     model = Ensemble(
         networks, context.data.classes, choice.weights, readout.temperature, readout.conformal
@@ -194,7 +205,12 @@ def write_run(
     context.trace["training"] = [run_job(store, member)["history"] for member in trained]
     _save_supernet(context, folder)
     write_json(folder / "trace.json", context.trace)
-    found = {"architectures": architectures, "parameters": sum(map(count_parameters, networks))}
+    found: dict[str, Any] = {
+        "architectures": architectures,
+        "parameters": sum(map(count_parameters, networks)),
+    }
+    if s.reads_layers:
+        found["model"] = _footprint(model, folder, context.data.test.images[:1])
     sources = [{"hash": one.digest(), "recipe": one.recipe.model_dump()} for one in choice.members]
     result = _provenance(context, choice, readout) | found | evaluation | {"candidates": sources}
     if figures:

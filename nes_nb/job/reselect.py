@@ -22,6 +22,7 @@ from ..ensemble.pool import Pool, load_predictions
 from ..ensemble.readout import fit_readout
 from ..ensemble.selection import Selection
 from ..files import read_json
+from ..searchers.context import Choice, by_backbone
 from ..space.heads import share_frozen
 from ..space.own_ops import operation_code, own_operations
 from nes_nb.training.store import (
@@ -118,9 +119,10 @@ def from_store(store: Store) -> MemberSource:
         }
 
     def assemble(selection: Selection) -> Ensemble:
-        members = [found[member] for member in selection.members]
+        choice = by_backbone(Choice([found[n] for n in selection.members], selection.weights))
+        members = choice.members
         val = torch.cat([predictions(store, member, data.val) for member in members])
-        fitted = fit_readout(val, data, selection.weights)
+        fitted = fit_readout(val, data, choice.weights)
         networks = share_frozen([trained_network(store, member) for member in members])
         return Ensemble(
             networks, data.classes, fitted.weights, fitted.temperature, fitted.conformal

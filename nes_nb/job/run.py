@@ -8,6 +8,7 @@ __all__ = ['FIGURES', 'PREDICTIONS', 'Picture', 'Run']
 # %% ../../nbs/api/job/run.ipynb #b17f3b09
 import html
 import textwrap
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -27,7 +28,9 @@ from ..settings import Settings, checked
 from ..space.ops import OPS
 from ..space.own_ops import warn_of_edited
 from ..space.pretrained import PRETRAINED_SETTINGS
+from ..space.spaces import traits
 from ..space.supernet import Layout, TrainedSupernet
+from ..space.transfer import head_design
 from ..training.store import VERSION
 
 if TYPE_CHECKING:
@@ -191,8 +194,9 @@ def _table(result: dict[str, Any]) -> "pd.DataFrame":
     for severity, values in metrics.get("shift", {}).items():
         if severity != "0":
             rows[f"ensemble, test, shift {severity}"] = values
-    if "control" in metrics:
-        rows["control, test"] = metrics["control"]
+    for name, label in [("control", "control, test"), ("probe", "linear probe, test, calibrated")]:
+        if name in metrics:
+            rows[label] = metrics[name]
     rows |= {f"member {n}, test": values for n, values in enumerate(result["members"], 1)}
     columns = ["nll", "error", "ece", "adaptive_ece", "brier", "aurc"]
     columns += ["oracle_nll", "member_nll", "disagreement"]
@@ -201,19 +205,20 @@ def _table(result: dict[str, Any]) -> "pd.DataFrame":
 
 def _describe(run: Run) -> str:
     s = checked(Settings, run.settings)
-    unused = {"pretrained", "code", "own_settings"}
+    unused = {"pretrained", "more_pretrained", "code", "own_settings", *traits(s.space).ignores}
     if s.method in REGISTERED and REGISTERED[s.method].reads:
         unused |= unread_settings(s)
     else:
         unused |= METHOD_SETTINGS - {*s.model_dump(exclude_defaults=True)}
     if not s.pretrained:
         unused |= {*PRETRAINED_SETTINGS}
-    if not s.finetune:
+    if not (s.finetune or s.reads_layers):
         unused.add("backbone_lr_factor")
     if not s.early_stop:
         unused.add("early_stop")
     values = dict.fromkeys(["method", "M", "preset", "seed"]) | s.own_settings | run.settings
     values |= {"loss": s.loss and s.loss.name, "ops": ",".join(s.ops)}
+    values["more_backbones"] = ",".join(s.more_backbones)
     shown = [f"{k}={v}" for k, v in values.items() if k not in unused and v not in (None, "")]
     return textwrap.fill(", ".join(shown), 100, break_on_hyphens=False)
 
@@ -258,6 +263,31 @@ def _gain(run: Run) -> list[str]:
     ]
 
 
+def _transfer(run: Run) -> list[str]:
+    "What a run in the transfer space chose, its gain over a probe, and its cost in use."
+    if not (model := run.result.get("model")):
+        return []
+    s, ours, lines = checked(Settings, run.settings), run.metrics["calibrated"], []
+    designs = [*map(head_design, run.architectures)]
+    for number, one in enumerate(s.backbones, 1):
+        if kinds := Counter(design.kind for design in designs if design.backbone == number):
+            heads = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+            lines.append(
+                f"Backbone {number} is {one.name} at {one.size[0]}x{one.size[1]}: {heads}."
+            )
+    if probe := run.metrics.get("probe"):
+        lines.append(
+            f"These were chosen among {len(run.trace['pool'])} heads. A linear probe has error "
+            f"{probe['error']:.2%} and NLL {probe['nll']:.3f}, against {ours['error']:.2%} and "
+            f"{ours['nll']:.3f} for the calibrated ensemble."
+        )
+    size, wait = model["megabytes"], 1000 * model["seconds"]
+    return [
+        *lines,
+        f"The model's file has {size:.0f} MB, and one image takes {wait:.0f} ms on the CPU.",
+    ]
+
+
 def _summary(run: Run) -> list[str]:
     result, test = run.result, run.metrics["test"]
     data, seconds = result["dataset"], result["seconds"]
@@ -268,6 +298,7 @@ def _summary(run: Run) -> list[str]:
         f"test error {test['error']:.2%}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}.",
         f"{result['parameters']:,} parameters. Search {seconds['search']:.0f} s, "
         f"training {seconds['train']:.0f} s{features}.",
+        *_transfer(run),
         *_gain(run),
         *_trust(run),
         *result["notes"],

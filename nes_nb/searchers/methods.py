@@ -8,6 +8,7 @@ __all__ = ['register', 'settings_for', 'without_unread', 'METHODS', 'Method', 'm
 # %% ../../nbs/api/searchers/methods.ipynb #35ad34de
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -25,6 +26,7 @@ from nes_nb.registry import (
     method_named,
     unread_settings,
 )
+from .auto import AUTO
 from .baselines import BASELINES, GIVEN
 from .bayes import NES_BO
 from .context import Policy
@@ -51,13 +53,14 @@ BUILT_IN.update(
     | {"nes-rs": NES_RS, "nes-re": NES_RE}
     | BASELINES
     | {"headwise": HEADWISE, "head-pool": HEAD_POOL, "nes-bo": NES_BO, "nes-joint": NES_JOINT}
+    | {"auto": AUTO}
 )
-METHODS[:] = [name for name in BUILT_IN if name != "given"]  # that is no search
+METHODS[:] = [name for name in BUILT_IN if name not in ("given", "auto")]
 BUILT_IN["given"] = GIVEN
 REGISTERED.update(BUILT_IN)
 
 # Programs may have taken these names for methods of their own, which then replace ours.
-_REPLACEABLE = {"headwise", "head-pool", "nes-bo", "nes-joint", "mhe-conv"}
+_REPLACEABLE = {"headwise", "head-pool", "nes-bo", "nes-joint", "mhe-conv", "auto"}
 
 # %% ../../nbs/api/searchers/methods.ipynb #a1627ce0
 def register(
@@ -93,8 +96,10 @@ def _architecture(name: str, text: str, space: str | None, dataset: str) -> tupl
         names = ", ".join(name for space in SPACES.values() for name in space.published)
         raise ValueError(f"{name} needs an architecture: a string, or one of {names}.")
     parts = [text] if name in METHODS else text.split(";")  # only `train` takes several
-    space = space or (space_of(parts[0]) if text else "heads")
-    if not traits(space).several_heads and method.multi_headed:
+    space = space or (space_of(parts[0]) if text else method.space)
+    if space != method.space and method.anytime:
+        raise ValueError(f"{name} needs space {method.space!r}, not {space!r}. Leave space unset.")
+    if not traits(space).joint_heads and method.multi_headed:
         raise ValueError(f"{name} is multi-headed, so it needs space 'heads', not {space!r}.")
     return space, ";".join(SPACES[space].parse(part, dataset) for part in parts) if text else ""
 
@@ -109,13 +114,35 @@ def _code(name: str, space: str, ops: tuple[str, ...], text: str) -> dict[str, s
     return code | operation_code(used)
 
 
+def _backbone_name(given: object) -> object:
+    "Text for a module or a model's folder. A folder gets a slash, which no built-in name has."
+    if isinstance(given, nn.Module):
+        return f"own/{type(given).__name__}"
+    if isinstance(given, Path) or (isinstance(given, str) and Path(given, "config.json").is_file()):
+        path = Path(given).expanduser()
+        return path.as_posix() if path.is_absolute() else f"./{path.as_posix()}"
+    return given
+
+
+def _backbones(given: object) -> dict[str, Any]:
+    "The settings for one backbone, or for a list of them, which may be text with commas."
+    if isinstance(name := _backbone_name(given), str) and not Path(name).is_dir():
+        given = [part.strip() for part in name.split(",")]
+    names = (
+        [*dict.fromkeys(map(_backbone_name, given))] if isinstance(given, list | tuple) else [name]
+    )
+    if not names:
+        raise ValueError("backbone is an empty list. Name at least one, or leave it unset.")
+    return {"backbone": names[0]} | ({"more_backbones": names[1:]} if names[1:] else {})
+
+
 def settings_for(name: str, dataset: str = "", **given: Any) -> Settings:
     "The checked settings of a run of the method called `name`."
     text = str(given.pop("architecture", None) or "")
     space, text = _architecture(name, text, given.pop("space", None), dataset)
     ops, preset = chosen_ops(space, given.pop("ops", None)), given.pop("preset", None) or "quick"
-    if isinstance(module := given.get("backbone"), nn.Module):
-        given["backbone"] = f"own/{type(module).__name__}"
+    if given.get("backbone") is not None:
+        given |= _backbones(given["backbone"])
     if "code" not in given:
         given["code"] = _code(name, space, ops, text)
     s = resolve(name, preset, space, dataset=dataset, architecture=text, ops=ops, **given)
@@ -124,7 +151,7 @@ def settings_for(name: str, dataset: str = "", **given: Any) -> Settings:
             f"Cells of space {space!r} have no drop_path or channel_dropout. Unset them."
         )
     if is_pretrained(s.backbone) and not traits(space).several_heads:
-        raise ValueError(f"A pretrained backbone needs space 'heads', not {space!r}.")
+        raise ValueError(f"A pretrained backbone needs space 'heads' or 'transfer', not {space!r}.")
     check_pretrained(s)
     return s
 
@@ -134,7 +161,7 @@ def without_unread(
 ) -> tuple[dict[str, Any], list[str]]:
     "`given` less what the method ignores, and the names of those that differ from the preset's."
     asked = settings_for(name, dataset, **given)
-    unread = unread_settings(asked)
+    unread = unread_settings(asked) | {*traits(asked.space).ignores}
     if asked.loss and not takes_smoothing(asked.loss):
         unread.add("label_smoothing")
     kept = {key: value for key, value in given.items() if key not in unread}

@@ -7,7 +7,7 @@ __all__ = ['Normalize', 'residual_group', 'thinner', 'check_backbone', 'Backbone
 
 # %% ../../nbs/api/space/backbone.ipynb #3bec0dff
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import torch
@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .ops import Pointwise
+from .stack import run_heads
 
 # %% ../../nbs/api/space/backbone.ipynb #bcb75bec
 class Normalize(nn.Module):
@@ -107,7 +108,7 @@ def _blocks_and_width(name: str) -> tuple[int, int]:
             f"Unknown backbone {name!r}. Use 'stem', a list of widths such as 'conv-32p-32-64p-64' "
             "(p for pooling), or 'wrn-<depth>-<width>' with a depth of "
             "10, 16, 22, 28, ... (6n + 4) and a whole width of at least 1, such as 'wrn-40-2'. "
-            "A pretrained one is written as in 'timm/resnet18.a1_in1k'."
+            "A pretrained one is written as in 'timm/resnet18.a1_in1k' or 'facebook/dinov2-small'."
         )
     return int(match[1]) // 6, int(match[2])
 
@@ -137,6 +138,10 @@ class Backbone(nn.Module):
             with torch.autocast("cpu", torch.bfloat16):
                 return cast(Tensor, self.layers(x)).to(x.dtype)
         return cast(Tensor, self.layers(x))
+
+    def feed(self, heads: Iterable[nn.Module], x: Tensor) -> Tensor:
+        "The logits (heads, examples, classes) of `heads` on top of these layers."
+        return run_heads(heads, self(x))
 
 # %% ../../nbs/api/space/backbone.ipynb #ed29c67a
 def make_backbone(name: str, in_channels: int) -> Backbone:

@@ -7,6 +7,7 @@ __all__ = ['HeadsSpace', 'bare_heads', 'joined', 'share_frozen']
 
 # %% ../../nbs/api/space/heads.ipynb #f7b54c69
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,9 +18,10 @@ from .backbone import Backbone, make_backbone, residual_group
 from .cell import NODES, Cell, encode_cell, mutate_cell, sample_cell
 from .draw import Arc, cell_arcs, draw_graphs
 from .network import Blueprint, Network, Traits
-from .ops import OPS
+from .ops import OPS, count_parameters
 from .pretrained import blank_backbone
 from .stack import CellStack
+from .transfer import TransferSpace
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -111,7 +113,8 @@ class HeadsSpace:
 def bare_heads(blueprint: Blueprint) -> Network:
     "The network less its pretrained backbone: features in, logits out."
     assert blueprint.pretrained is not None
-    network = HeadsSpace().build(blueprint, Backbone(channels=blueprint.pretrained.channels))
+    space = TransferSpace() if blueprint.pretrained.layers else HeadsSpace()
+    network = space.build(blueprint, Backbone(channels=blueprint.pretrained.channels))
     network.normalize.active = False
     return network
 
@@ -125,12 +128,14 @@ def joined(blueprints: Sequence[Blueprint]) -> Blueprint:
 
 
 def share_frozen(networks: Sequence[Network]) -> list[Network]:
-    "`networks`, as one if they differ only in their heads and their backbone is frozen."
-    first = networks[0].blueprint
-    of_heads = {"architectures", "channels", "cells", "head_sizes", "code"}
-    kinds = {network.blueprint.digest(exclude=of_heads) for network in networks}
-    if len(kinds) > 1 or first.pretrained is None or not first.pretrained.frozen:
-        return list(networks)
-    heads = [head for network in networks for head in network.heads]
-    joint = joined([network.blueprint for network in networks])
-    return [Network(joint, networks[0].backbone, heads).train(networks[0].training)]
+    "`networks`, with neighbours as one if they differ only in heads on a frozen backbone."
+    of_heads, shared = {"architectures", "channels", "cells", "head_sizes", "code"}, []
+    for _, neighbours in groupby(networks, lambda one: one.blueprint.digest(exclude=of_heads)):
+        group = list(neighbours)
+        if (described := group[0].blueprint.pretrained) and described.frozen:
+            heads = [head for network in group for head in network.heads]
+            deepest = max((network.backbone for network in group), key=count_parameters)
+            joint = Network(joined([network.blueprint for network in group]), deepest, heads)
+            group = [joint.train(group[0].training)]
+        shared += group
+    return shared

@@ -9,7 +9,7 @@ __all__ = ['Blueprint', 'Traits', 'average_views', 'Network']
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from ..files import Frozen
 from ..settings import Code, Pretrained
 from .backbone import Backbone, Normalize, check_backbone
-from .pretrained import backbone_kind, own_module
-from .stack import CellLayer, run_heads
+from .own_backbone import own_module
+from .pretrained import backbone_kind
+from .stack import CellLayer
 
 # %% ../../nbs/api/space/network.ipynb #df2a3979
 class Blueprint(Frozen):
@@ -31,7 +32,7 @@ class Blueprint(Frozen):
     classes: int = Field(ge=2)
     channels: int = Field(ge=2)
     cells: PositiveInt
-    backbone: str = ""  # in the heads space only
+    backbone: str = ""  # in the heads and transfer spaces only
     stem: Literal["plain", "reducing"] = "plain"  # in the darts space only
     pretrained: Pretrained | None = None  # what `backbone` stands for, unless it is built in
     head_sizes: tuple[tuple[Annotated[int, Field(ge=2)], PositiveInt], ...] = ()  # see `sizes`
@@ -78,11 +79,20 @@ class Traits:
     least_cells: int = 1  # with fewer, part of an architecture is not used
     graphs: int = 1  # that one architecture is drawn as
     uniform: Callable[[str], str] | None = None  # the architecture with one operation everywhere
+    apart: bool = False  # whether heads always train one at a time, and only then share a backbone
+    ignores: Collection[str] = ()  # other settings that make no difference here
+    recipe: Callable[[str], dict[str, Any]] | None = None  # the settings that an architecture holds
+    backbone: Callable[[str], int] | None = None  # the place of its backbone in the run's list
 
     @property
     def several_heads(self) -> bool:
         "Whether a network can have several heads, which takes a backbone to share."
         return "backbone" in self.reads
+
+    @property
+    def joint_heads(self) -> bool:
+        "Whether such heads can train together."
+        return self.several_heads and not self.apart
 
 # %% ../../nbs/api/space/network.ipynb #14c23f57
 def average_views(plain: Tensor, mirrored: Tensor) -> Tensor:
@@ -110,7 +120,7 @@ class Network(nn.Module):
         return logits
 
     def _logits(self, images: Tensor) -> Tensor:
-        return run_heads(self.heads, self.backbone(self.normalize(images)))
+        return self.backbone.feed(self.heads, self.normalize(images))
 
     def set_dropout(self, drop_path: float = 0.0, channel_dropout: float = 0.0) -> None:
         "Set the chances of dropping an edge, and one channel of an edge."

@@ -21,6 +21,7 @@ from .nb201 import NB201Space
 from .network import Blueprint, Network, Traits
 from .ops import OPERATIONS, full_name, op_parameters, operation
 from .own_ops import own_operations
+from .transfer import TransferSpace
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +55,9 @@ class Space(Protocol):
         "A freshly initialised network."
 
 
-SPACES: dict[str, Space] = {"heads": HeadsSpace(), "darts": DartsSpace(), "nb201": NB201Space()}
+SPACES: dict[str, Space] = {
+    space.name: space for space in (HeadsSpace(), DartsSpace(), NB201Space(), TransferSpace())
+}
 
 
 def _space(name: str) -> Space:
@@ -72,7 +75,7 @@ def space_of(text: str) -> str:
     "The name of the space that an architecture or a published name belongs to."
     for name, space in reversed(SPACES.items()):
         mark = traits(name).mark
-        if (mark and mark in text) or text.strip().lower() in space.published:
+        if (mark and mark in text) or [*text.lower().split(), ""][0] in space.published:
             return name
     names = ", ".join(name for space in SPACES.values() for name in space.published)
     raise ValueError(
@@ -96,9 +99,11 @@ def chosen_ops(space: str, given: object) -> tuple[str, ...]:
     return tuple(name for name in order if name in names)
 
 
-def space_with(space: str, ops: Sequence[str]) -> Space:
-    "The space called `space`, choosing among `ops` if there are any."
+def space_with(space: str, ops: Sequence[str], backbones: int = 1) -> Space:
+    "The space called `space`, choosing among `ops` if there are any, or among several backbones."
     kind: Callable[..., Space] = type(_space(space))
+    if backbones > 1:
+        return kind(backbones=backbones)
     return kind(ops) if ops else _space(space)
 
 # %% ../../nbs/api/space/spaces.ipynb #7a5dd156

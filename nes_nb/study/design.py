@@ -135,6 +135,7 @@ class Design:
     ) -> tuple[Settings, Store]:
         "The settings with any pretrained backbone filled in, and the store for their data."
         names = ("train_size", "image_size", "backbone", *PRETRAINED_SETTINGS)
+        names += ("more_backbones", "reads_layers")
         key = (code_hash([module]), *(getattr(settings, name) for name in names))
         if key not in self.opened:
             where, exact = self.where, "train_size" in self.options
@@ -148,7 +149,9 @@ class Design:
             )
             self.opened[key] = inputs.settings, next(same, store)
         first, store = self.opened[key]
-        return settings.model_copy(update={"pretrained": first.pretrained}), store
+        return settings.model_copy(
+            update={"pretrained": first.pretrained, "more_pretrained": first.more_pretrained}
+        ), store
 
 # %% ../../nbs/api/study/design.ipynb #15718b9e
 Plan = tuple[Policy, Settings, Store]

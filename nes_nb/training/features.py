@@ -6,12 +6,14 @@
 __all__ = ['Features', 'Cache', 'training_features', 'feature_maps', 'filled', 'needed', 'fill']
 
 # %% ../../nbs/api/training/features.ipynb #0817fae5
+import hashlib
 import math
 import os
 import shutil
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -25,8 +27,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.batches import Augment, steps_per_epoch
+from ..data.readers.decoding import positions_in
 from ..data.splits import Data, Split, stratified_order
-from ..devices import clock, place
+from ..deadline import check_time
+from ..devices import clock, computing, has_bfloat16, place
 from nes_nb.files import (
     DamagedFile,
     needing_room,
@@ -38,9 +42,14 @@ from nes_nb.files import (
 )
 from ..progress import Bar, progress
 from ..settings import Pretrained, Settings
+from ..space.layers import Layered, Part, columns
 from ..space.pretrained import PretrainedBackbone, blank_backbone
 
 # %% ../../nbs/api/training/features.ipynb #265134a5
+def _channels_first(features: Tensor) -> Tensor:
+    return features.permute(0, 3, 1, 2) if features.ndim == 4 else features
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Features:
     "Some examples of a split, as a frozen backbone sees them."
@@ -67,7 +76,7 @@ class Features:
 
     def _read(self, view: list[int]) -> Tensor:
         maps = [self.views[v][row] for v, row in zip(view, self.rows.tolist(), strict=True)]
-        return torch.from_numpy(np.stack(maps)).to(self.labels.device).float().permute(0, 3, 1, 2)
+        return _channels_first(torch.from_numpy(np.stack(maps)).to(self.labels.device).float())
 
     @property
     def images(self) -> Tensor:
@@ -108,36 +117,6 @@ def _create(path: Path, shape: tuple[int, ...], dtype: type[np.floating[Any]]) -
 def _checksum(rows: NDArray[Any]) -> int:
     return zlib.crc32(rows.data, zlib.crc32(f"{rows.dtype}{rows.shape}".encode()))
 
-# %% ../../nbs/api/training/features.ipynb #871f7aa7
-@torch.no_grad()
-def _fill(path: Path, backbone: PretrainedBackbone, split: Split, mirror: bool, bar: Bar) -> None:
-    "Compute the rows that the table at `path` lacks."
-    device, done = backbone.mean.device, _done(path)
-    batch_size = 16 if device.type == "cpu" else 128  # on a CPU, small batches stay in its cache
-
-    def see(images: Tensor) -> NDArray[Any]:
-        pixels = images.to(device) / 255
-        maps: Tensor = backbone(pixels.flip(3) if mirror else pixels).permute(0, 2, 3, 1)
-        maps = maps.clamp(-65504, 65504).half() if split.name == "train" else maps
-        return maps.contiguous().cpu().numpy()
-
-    if not done["rows"]:
-        one = see(split.images[:1])
-        _create(path, (len(split), *one.shape[1:]), one.dtype.type)
-    table = np.load(path, mmap_mode="r")
-    with path.open("r+b") as file:  # writing through the map would crash on a full disk
-        file.seek(table.offset + table[: done["rows"]].nbytes)
-        for first in range(done["rows"], len(split), _CHUNK):
-            start, last = clock(device), min(first + _CHUNK, len(split))
-            for images in split.images[first:last].split(batch_size):
-                file.write(see(images).data)
-                bar.advance(len(images))
-            file.flush()
-            os.fsync(file.fileno())
-            done["sums"].append(_checksum(table[first:last]))
-            done |= {"rows": last, "seconds": done["seconds"] + clock(device) - start}
-            write_json(path.with_suffix(".json"), done, sealed=True)
-
 # %% ../../nbs/api/training/features.ipynb #af83b038
 @lru_cache(maxsize=256)
 def _verify(path: Path, sums: tuple[int, ...], *stamp: int) -> None:
@@ -156,7 +135,78 @@ def _sound_rows(path: Path) -> int:
         _verify(path, tuple(done["sums"]), path.stat().st_mtime_ns, path.stat().st_size)
     return int(done["rows"])
 
+# %% ../../nbs/api/training/features.ipynb #6e5e7178
+def _keys(split: Split, mirror: bool) -> Tensor:
+    salt = f"{tuple(split.images.shape[1:])}{mirror}".encode()
+    hashes = (hashlib.sha256(salt + one.tobytes()).digest()[:8] for one in split.images.numpy())
+    return torch.frombuffer(bytearray().join(hashes), dtype=torch.int64)
 
+
+def _seen(path: Path, keys: Tensor, dtype: np.dtype[Any]) -> dict[int, tuple[NDArray[Any], float]]:
+    "The rows of the table at `path` that other tables hold, each with the seconds that it took."
+    found: dict[int, tuple[NDArray[Any], float]] = {}
+    backbone = path.parent.name.rpartition("-")[2]
+    for file in sorted(path.parents[1].glob(f"*-{backbone}/*.keys")):
+        other = file.with_suffix(".npy")
+        with suppress(DamagedFile, OSError):  # whoever needs that table will mend it
+            places = positions_in(keys, read_tensors(file)["keys"]).tolist()
+            new = {
+                row: place for row, place in enumerate(places) if place >= 0 and row not in found
+            }
+            if other != path and new and (sound := _sound_rows(other)):
+                table, cost = np.asarray(np.load(other, "r")), _done(other)["seconds"] / sound
+                if table.dtype == dtype:
+                    found |= {row: (table[at], cost) for row, at in new.items() if at < sound}
+    return found
+
+# %% ../../nbs/api/training/features.ipynb #5f118765
+@torch.no_grad()
+def _see(backbone: PretrainedBackbone, images: Tensor, bfloat16: bool, half: bool) -> NDArray[Any]:
+    device = backbone.mean.device
+    with torch.autocast(device.type, torch.bfloat16, bfloat16 and has_bfloat16(device)):
+        features: Tensor = backbone(images.to(device) / 255)
+    features = features.float().permute(0, 2, 3, 1) if features.ndim == 4 else features.float()
+    features = features.clamp(-65504, 65504).half() if half else features
+    return features.contiguous().cpu().numpy()
+
+
+def _fill(cache: "Cache", split: Split, mirror: bool, bar: Bar) -> None:
+    "Compute the rows that the split's table lacks."
+    path, backbone, described = cache.path(split, mirror), cache.backbone(), cache.described
+    done, keys, on_cpu = _done(path), _keys(split, mirror), cache.device.type == "cpu"
+    half = split.name == "train" or bool(described.layers)
+    seen = _seen(path, keys, np.dtype(np.float16 if half else np.float32)) if cache.copies else {}
+
+    def see(rows: Sequence[int]) -> NDArray[Any]:
+        fresh, made = [row for row in rows if row not in seen], {}
+        if fresh:
+            images = split.images[fresh].flip(3) if mirror else split.images[fresh]
+            made = dict(zip(fresh, _see(backbone, images, described.bfloat16, half), strict=True))
+        return np.stack([seen[row][0] if row in seen else made[row] for row in rows])
+
+    if not done["rows"]:
+        one = see([0])
+        _create(path, (len(split), *one.shape[1:]), one.dtype.type)
+        write_tensors(path.with_suffix(".keys"), {"keys": keys})
+    table, size = np.load(path, mmap_mode="r"), 16 if on_cpu else 128  # 16 fit a CPU's cache
+    threads = ThreadPoolExecutor(torch.get_num_threads(), "", torch.set_num_threads, (1,))
+    each = threads.map if on_cpu and isinstance(backbone.layers[0], Layered) else map
+    with computing(), threads, path.open("r+b") as file:  # a map would crash on a full disk
+        file.seek(table.offset + table[: done["rows"]].nbytes)
+        for first in range(done["rows"], len(split), _CHUNK):
+            start, rows = clock(cache.device), range(len(split))[first : first + _CHUNK]
+            for features in each(see, [rows[at : at + size] for at in range(0, len(rows), size)]):
+                file.write(features.data)
+                bar.advance(len(features))
+                check_time()
+            file.flush()
+            os.fsync(file.fileno())
+            done["sums"].append(_checksum(table[first : rows.stop]))
+            seconds = clock(cache.device) - start + sum(seen[row][1] for row in rows if row in seen)
+            done |= {"rows": rows.stop, "seconds": done["seconds"] + seconds}
+            write_json(path.with_suffix(".json"), done, sealed=True)
+
+# %% ../../nbs/api/training/features.ipynb #66154ce7
 def _complete(cache: "Cache", split: Split, mirror: bool, bar: Bar) -> None:
     path = cache.path(split, mirror)
     with suppress(DamagedFile, FileNotFoundError):
@@ -171,7 +221,7 @@ def _complete(cache: "Cache", split: Split, mirror: bool, bar: Bar) -> None:
             except DamagedFile as error:
                 report_damage(error)
                 path.unlink()
-            _fill(path, cache.backbone(), split, mirror, bar)
+            _fill(cache, split, mirror, bar)
 
 # %% ../../nbs/api/training/features.ipynb #421bc452
 @dataclass(frozen=True)
@@ -182,6 +232,7 @@ class Cache:
     data: Data
     described: Pretrained
     device: torch.device
+    copies: bool = True  # whether rows may come from other tables
 
     @property
     def _weights(self) -> Path:
@@ -225,28 +276,38 @@ class Cache:
         return self.folder / "features" / key / f"{name}.npy"
 
     def table(self, split: Split, mirror: bool = False, bar: Bar | None = None) -> NDArray[Any]:
-        "The split's features, (examples, height, width, channels), mapped from their file."
+        "The split's features, with the channels last, mapped from their file."
         _complete(self, split, mirror, bar or Bar("", 0, show=False))
         table: NDArray[Any] = np.load(self.path(split, mirror), mmap_mode="r")
         return table
 
 # %% ../../nbs/api/training/features.ipynb #f268a33c
-def training_features(cache: Cache, augment: Augment) -> Features:
+def _parts(cache: Cache, table: NDArray[Any], reads: Sequence[Part]) -> NDArray[Any]:
+    "The columns that a transfer head reads. A single part stays on disk."
+    parts = [table[:, columns(cache.described)[part]] for part in reads] or [table]
+    return np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
+
+
+def training_features(cache: Cache, augment: Augment, reads: Sequence[Part] = ()) -> Features:
     "The training split's features, with those of its mirror images if `augment` is `flip`."
     train = cache.data.train
     views = [cache.table(train)]
     if augment == "flip":
         views.append(cache.table(train, mirror=True))
-    return Features(views, torch.arange(len(train)), train.labels)
+    return Features(
+        [_parts(cache, view, reads) for view in views], torch.arange(len(train)), train.labels
+    )
 
 
-def feature_maps(cache: Cache, split: Split, mirror: bool = False) -> Tensor:
-    "A split's features as one tensor, (examples, channels, height, width), still on disk."
-    table = cache.table(split, mirror)
-    if table.dtype == np.float16:
+def feature_maps(
+    cache: Cache, split: Split, mirror: bool = False, reads: Sequence[Part] = ()
+) -> Tensor:
+    "A split's features as one tensor, with the channels first, still on disk."
+    table = _parts(cache, cache.table(split, mirror), reads)
+    if table.dtype == np.float16 and not reads:
         table = table.astype(np.float32)
     with warnings.catch_warnings(action="ignore"):  # that it is read-only; heads never write to it
-        return torch.from_numpy(table).permute(0, 3, 1, 2)
+        return _channels_first(torch.from_numpy(table))
 
 
 def filled(cache: Cache, split: Split, mirror: bool = False) -> tuple[int, float]:

@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from ..data.batches import steps_per_epoch, train_batches
 from ..data.splits import Split
+from ..deadline import check_time
 from ..devices import autocast, can_fuse, clock, cpu_has_bfloat16, half_dtype, place
 from ..ensemble.losses import ensemble_loss
 from ..files import FORMAT, DamagedFile, atomic, check_format
@@ -28,9 +29,11 @@ from ..progress import Bar, progress
 from ..seeds import seeded
 from ..settings import Loss, Recipe
 from ..space.backbone import Backbone
+from ..space.layers import Layered
 from ..space.network import Network
 from ..space.ops import Dense, Pointwise
 from ..space.pretrained import PretrainedBackbone
+from ..space.transfer import TransferHead
 from .features import Features
 from .muon import Muon
 
@@ -80,7 +83,7 @@ def batches(examples: Examples, recipe: Recipe) -> Iterator[tuple[Tensor, Tensor
 
 def _groups(net: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
     "The parameters by their share of the learning rate: pretrained ones move more slowly."
-    parts = [part for part in net.children() if isinstance(part, PretrainedBackbone)]
+    parts = [part for part in net.modules() if isinstance(part, PretrainedBackbone | Layered)]
     slow = dict.fromkeys(parameter for part in parts for parameter in part.parameters())
     groups = [{"params": [p for p in net.parameters() if p not in slow], "factor": 1}]
     if slow:
@@ -129,24 +132,29 @@ class Learner(Generic[Net]):
     def adopt(self, net: Net) -> None:
         "Train `net` from now on, with a new optimiser."
         self.net, recipe = place(net, self.device).train(), self.recipe
-        for part in net.children():
-            if isinstance(part, Backbone):
+        for part in net.modules():
+            if isinstance(part, Backbone | TransferHead):
                 part.in_bfloat16 = recipe.bfloat16 and cpu_has_bfloat16(self.device)
-        options = {"lr": recipe.lr, "momentum": recipe.momentum}
-        options |= {"weight_decay": recipe.weight_decay}
-        options |= {"nesterov": recipe.nesterov and recipe.momentum > 0}
-        sgd = self._optimizer(_groups(net, recipe), options)
-        for parameter in net.parameters():  # made now, so that it can be handed on
-            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        self.descend = GradientStep(sgd, recipe.clip)
+        self.descend = GradientStep(self._optimizer(_groups(net, recipe)), recipe.clip)
 
-    def _optimizer(self, groups: list[dict[str, Any]], options: dict[str, Any]) -> torch.optim.SGD:
-        if self.takes_muon and self.recipe.optimizer == "muon":
-            lanes = {
-                m.weight: m.groups for m in self.net.modules() if isinstance(m, Pointwise | Dense)
-            }
-            return Muon(groups, lanes, **options)
-        return torch.optim.SGD(groups, fused=can_fuse(self.device), **options)
+    def _optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        recipe, fused = self.recipe, can_fuse(self.device)
+        kind = recipe.optimizer if self.takes_muon else "sgd"
+        options: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
+        if kind == "adamw":
+            return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=fused, **options)
+        options |= {
+            "momentum": recipe.momentum,
+            "nesterov": recipe.nesterov and recipe.momentum > 0,
+        }
+        if kind == "muon":
+            dense = [m for m in self.net.modules() if isinstance(m, Pointwise | Dense)]
+            sgd: torch.optim.SGD = Muon(groups, {m.weight: m.groups for m in dense}, **options)
+        else:
+            sgd = torch.optim.SGD(groups, fused=fused, **options)
+        for parameter in self.net.parameters():  # made now, so that it can be handed on
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
 
     def logits(self, images: Tensor) -> Tensor:
         "The forward pass of a weight step."
@@ -198,7 +206,10 @@ def _epoch(learner: Learner[Any], epoch: int, bar: Bar) -> dict[str, Any]:
     losses = torch.zeros(steps, device=learner.device)
     learner.begin_epoch(epoch)
     for step, batch in enumerate(batches(learner.split, recipe)):
+        check_time()
         rate = cosine(recipe.lr, (epoch + step / steps) / recipe.epochs)
+        if isinstance(learner.descend.optimizer, torch.optim.AdamW):
+            rate *= min(1, 10 * (epoch + (step + 1) / steps) / recipe.epochs)
         for group in learner.descend.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
         losses[step] = learner.step(*batch)

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from ..data.splits import Data, Split
 from ..devices import clock, computing, hardware, pick_device, place
+from ..ensemble.calibration import fit_temperature
 from ..ensemble.metrics import average, evaluate
 from ..ensemble.model import blank, predict_logits
 from ..ensemble.pool import Pool
@@ -39,8 +40,10 @@ from nes_nb.files import (
 from ..seeds import seeded
 from ..settings import Pretrained, Recipe
 from ..space.heads import bare_heads
+from ..space.layers import Part
 from ..space.network import Blueprint, Network, average_views
 from ..space.spaces import build
+from ..space.transfer import TransferHead
 from .features import Cache, feature_maps, training_features
 from .loop import Diverged, Learner, NetworkLearner, total_steps, train_epochs
 
@@ -162,7 +165,7 @@ class Store:
 
     def cache(self, backbone: Pretrained) -> Cache:
         "The weights and features of a pretrained backbone."
-        cache = Cache(self.folder, self.data, backbone, self.device)
+        cache = Cache(self.folder, self.data, backbone, self.device, copies=not self.force)
         if self.renews(features := cache.path(self.data.train).parent):
             shutil.rmtree(features)
         return cache
@@ -229,16 +232,23 @@ def _cache(store: Store, candidate: Candidate) -> Cache:
     return cache
 
 
+def _reads(net: Network) -> Sequence[Part]:
+    "The parts of the cached features that a transfer head takes. Other heads take them whole."
+    return head.reads if isinstance(head := net.heads[0], TransferHead) else ()
+
+
 def _learner(store: Store, candidate: Candidate) -> NetworkLearner:
     blueprint, recipe, backbone = candidate.network, candidate.recipe, candidate.network.pretrained
     with seeded(candidate.seed, "weights"):
         net = bare_heads(blueprint) if backbone and backbone.frozen else build(blueprint)
+    if isinstance(head := net.heads[0], TransferHead) and head.tail:
+        head.inherit(_cache(store, candidate).weights())
     for head, (source, number) in zip(net.heads, candidate.starts, strict=False):
         head.load_state_dict(_trained(store, source).heads[number].state_dict())
     if backbone is None:
         net.normalize.set(*store.data.statistics)
     elif backbone.frozen:
-        features = training_features(_cache(store, candidate), recipe.augment)
+        features = training_features(_cache(store, candidate), recipe.augment, _reads(net))
         return NetworkLearner(net, features, recipe, store.device)
     else:
         net.backbone.load_state_dict(_cache(store, candidate).weights())
@@ -250,10 +260,10 @@ def _predict(store: Store, candidate: Candidate, net: Network, split: Split) -> 
     backbone = candidate.network.pretrained
     if not (backbone and backbone.frozen):
         return predict_logits(net, split.images)
-    cache = _cache(store, candidate)
-    logits = predict_logits(net, feature_maps(cache, split))
+    cache, reads = _cache(store, candidate), _reads(net)
+    logits = predict_logits(net, feature_maps(cache, split, False, reads))
     if candidate.network.mirror:
-        return average_views(logits, predict_logits(net, feature_maps(cache, split, mirror=True)))
+        return average_views(logits, predict_logits(net, feature_maps(cache, split, True, reads)))
     return logits
 
 # %% ../../nbs/api/training/store.ipynb #3d42a216
@@ -281,6 +291,10 @@ def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     logits = latest[0] if latest else _predict(store, candidate, net, data.val)
     if not logits.isfinite().all():
         raise Diverged("The trained network predicts NaN. The likely cause is too high an lr.")
+    if isinstance(head := net.heads[0], TransferHead):
+        rows = data.selection_rows
+        head.temperature.fill_(fit_temperature(average(logits)[rows], data.val.labels[rows]))
+        logits = _predict(store, candidate, net, data.val)
     earlier = _sound(read_tensors, folder / "val.safetensors", "logits")
     if not (earlier and earlier["logits"].equal(logits)):  # a GPU need not repeat itself exactly
         for stale in folder.glob("[!.]*.safetensors"):
@@ -331,7 +345,8 @@ def trained_network(store: Store, candidate: Candidate) -> Network:
     if backbone is None or not backbone.frozen:
         return net
     whole = blank(candidate.network)
-    whole.backbone.load_state_dict(_cache(store, candidate).weights())
+    weights = _cache(store, candidate).weights()  # of more layers, if no head reads the last ones
+    whole.backbone.load_state_dict({name: weights[name] for name in whole.backbone.state_dict()})
     whole.heads = net.heads
     return whole.eval()
 

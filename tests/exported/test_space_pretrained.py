@@ -8,7 +8,8 @@ from torch import nn
 
 from nes_nb.data.load import load_data
 from nes_nb.presets import resolve
-from nes_nb.space.pretrained import BackboneLoader, _timm, blank_backbone
+from nes_nb.space.pretrained import BackboneLoader, blank_backbone
+from nes_nb.space.timm_models import _timm
 
 
 def local(name, folder, **given):
@@ -25,7 +26,8 @@ def test_features_are_timms_own_on_enlarged_normalised_images(name, tiny, tmp_pa
     described, backbone = BackboneLoader(settings).fit(tiny)
     pixels = tiny.val.images[:3] / 255
     mean, std = (torch.tensor(model.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
-    x = (F.interpolate(pixels.repeat(1, 3, 1, 1), 64, mode="bilinear") - mean) / std
+    mode = model.pretrained_cfg["interpolation"]
+    x = (F.interpolate(pixels.repeat(1, 3, 1, 1), 64, mode=mode, antialias=True) - mean) / std
     maps = model.forward_intermediates(x, intermediates_only=True)
     expected = [one for one in maps if one.shape[2] == 64 // 16][-1]
     rebuilt = blank_backbone(described).eval()
@@ -62,7 +64,7 @@ def test_the_hash_follows_weights_wiring_and_normalisation(tiny):
     [
         ("timm/resnet18.a1_in1kk", {}, "Did you mean 'timm/resnet18.a1_in1k'"),
         ("timm/hf-hub:someone/model", {}, "timm has no model"),
-        ("timm/test_vit", {}, "Choose a convolutional model"),
+        ("timm/test_vit", {"backbone_stride": 8}, "Unset backbone_stride"),
         ("timm/test_convnext", {"backbone_stride": 2}, r"strides \[4, 8, 16, 32\]"),
         ("timm/test_resnet", {"backbone_weights": "none.pth"}, "Expected a .safetensors file"),
         ("no_such_module:make", {}, "Cannot import"),
@@ -88,3 +90,31 @@ def test_another_models_weights_are_refused(name, tmp_path):
     _, settings = local("test_convnext", tmp_path)
     with pytest.raises(ValueError, match=f"does not hold the weights of {name}"):
         BackboneLoader(settings.model_copy(update={"backbone": name}))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["test_vit", "test_resnet", "test_convnext", "test_efficientnet", "mobilenetv3_small_050"],
+)
+def test_a_timm_models_layers_are_its_own(name, tiny, tmp_path):
+    model, settings = local(name, tmp_path, space="transfer")
+    described, backbone = BackboneLoader(settings).fit(tiny)
+    rebuilt, pixels = blank_backbone(described).eval(), tiny.val.images[:3] / 255
+    rebuilt.load_state_dict(backbone.state_dict())
+    found, x = rebuilt.states(pixels), rebuilt.prepared(pixels)
+    if name == "test_vit":
+        model.set_input_size(img_size=64)
+        found, expected = rebuilt.layers[0].norm(found[-1]), model.forward_features(x)
+    else:
+        expected = model.forward_intermediates(x, intermediates_only=True)[-4:]
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert described.tunable
+
+
+@pytest.mark.parametrize("name", ["test_efficientnet", "mobilenetv3_small_050"])
+def test_every_weight_that_is_kept_bears_on_the_features(name, tiny, tmp_path):
+    _, settings = local(name, tmp_path, backbone_stride=8)
+    for released in (False, True):
+        backbone = blank_backbone(BackboneLoader(settings, released=released).fit(tiny)[0])
+        backbone(tiny.val.images[:2] / 255).sum().backward()
+        assert any(parameter.grad is None for parameter in backbone.parameters()) == released

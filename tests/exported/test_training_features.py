@@ -81,3 +81,25 @@ def test_a_full_disk_is_noticed_first(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=100))
     with pytest.raises(OSError, match="Lower backbone_size"):
         cache.table(tiny.val)
+
+
+def test_features_survive_new_labels_and_new_images(tiny, tmp_path, monkeypatch):
+    from dataclasses import replace
+
+    from nes_nb.data.splits import Split
+
+    cache, backbone = make(tiny, tmp_path)
+    cache.table(tiny.train)
+    images = torch.cat([tiny.test.images[:5], tiny.train.images.flip(0)])
+    grown = replace(tiny, train=Split("train", images, torch.arange(69) % 10))
+    expected = backbone(images / 255).permute(0, 2, 3, 1)
+    seen, forward = [], type(backbone).forward
+    monkeypatch.setattr(type(backbone), "forward", lambda b, x: seen.extend(x) or forward(b, x))
+    table = replace(cache, data=grown).table(grown.train)
+    assert len(seen) == 1 + 5  # the first image goes twice, to show the shape
+    torch.testing.assert_close(torch.tensor(table).float(), expected, atol=5e-3, rtol=0)
+    for path in tmp_path.rglob("train.npy"):  # a damaged table is never copied from
+        path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+    again = replace(grown, train=grown.train.take(slice(1, None)))
+    table = replace(cache, data=again).table(again.train)
+    torch.testing.assert_close(torch.tensor(table).float(), expected[1:], atol=5e-3, rtol=0)
