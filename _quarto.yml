@@ -195,6 +195,7 @@ website:
           - nbs/api/study/runner.ipynb
           - nbs/api/study/tables.ipynb
           - nbs/api/study/charts.ipynb
+          - nbs/api/study/rivals.ipynb
       - section: Benchmarks
         contents:
           - nbs/api/bench/steps.ipynb

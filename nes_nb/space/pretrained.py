@@ -192,7 +192,7 @@ def check_pretrained(s: Settings) -> None:
             f"augment is {s.augment!r}, but the features of a frozen backbone are computed only "
             "once. Choose 'none' or 'flip', or set finetune=True."
         )
-    if s.backbone_size and (s.image_size or 0) > s.backbone_size:
+    if s.backbone_size and (s.image_size or 0) > s.backbone_size and not s.reads_layers:
         raise ValueError(
             f"image_size={s.image_size} is above backbone_size={s.backbone_size}, the size that "
             "the backbone sees. Leave image_size unset."
@@ -219,6 +219,8 @@ class BackboneLoader:
         self.native: int = self.config.get("input_size", [224])[-1]
         self.usual = min(self.native, 224) if settings.reads_layers else self.native
         self.largest: int = settings.backbone_size or settings.image_size or self.usual
+        if settings.reads_layers:  # the same images serve every size
+            self.largest = settings.image_size or max(self.largest, self.usual)
 
     def fit(self, data: Data, longer: int | None = None) -> tuple[Pretrained, PretrainedBackbone]:
         "The description of this backbone for `data`, and the module with its weights."
