@@ -92,11 +92,13 @@ website:
         contents:
           - nbs/api/ensemble/losses.ipynb
           - nbs/api/ensemble/metrics.ipynb
+          - nbs/api/ensemble/by_class.ipynb
           - nbs/api/ensemble/pool.ipynb
           - nbs/api/ensemble/selection.ipynb
           - nbs/api/ensemble/calibration.ipynb
           - nbs/api/ensemble/uncertainty.ipynb
           - nbs/api/ensemble/conformal.ipynb
+          - nbs/api/ensemble/threshold.ipynb
           - nbs/api/ensemble/model.ipynb
           - nbs/api/ensemble/readout.ipynb
           - nbs/api/ensemble/export.ipynb
@@ -138,17 +140,23 @@ website:
       - section: Data
         contents:
           - nbs/api/data/splits.ipynb
+          - nbs/api/data/holdout.ipynb
           - nbs/api/data/load.ipynb
           - nbs/api/data/images.ipynb
           - nbs/api/data/profiles.ipynb
+          - nbs/api/data/readers/walk.ipynb
           - nbs/api/data/readers/folders.ipynb
+          - nbs/api/data/readers/grids.ipynb
           - nbs/api/data/readers/sheets.ipynb
+          - nbs/api/data/readers/columns.ipynb
+          - nbs/api/data/readers/paths.ipynb
           - nbs/api/data/readers/tables.ipynb
           - nbs/api/data/readers/arrays.ipynb
           - nbs/api/data/readers/npz.ipynb
           - nbs/api/data/readers/items.ipynb
           - nbs/api/data/readers/listing.ipynb
           - nbs/api/data/readers/decoding.ipynb
+          - nbs/api/data/readers/unlabelled.ipynb
           - nbs/api/data/mapped.ipynb
           - nbs/api/data/review.ipynb
           - nbs/api/data/readers/named.ipynb
@@ -177,6 +185,8 @@ website:
           - nbs/api/job/plan.ipynb
           - nbs/api/job/control.ipynb
           - nbs/api/job/report.ipynb
+          - nbs/api/job/trust.ipynb
+          - nbs/api/job/suspects.ipynb
           - nbs/api/job/run.ipynb
           - nbs/api/job/request.ipynb
           - nbs/api/job/predict.ipynb
@@ -188,6 +198,7 @@ website:
           - nbs/api/plots/ensemble.ipynb
           - nbs/api/plots/networks.ipynb
           - nbs/api/plots/data.ipynb
+          - nbs/api/plots/classes.ipynb
           - nbs/api/plots/style.ipynb
       - section: Studies
         contents:
@@ -213,6 +224,7 @@ website:
           - nbs/api/seeds.ipynb
           - nbs/api/files.ipynb
           - nbs/api/text.ipynb
+          - nbs/api/frames.ipynb
           - nbs/api/devices.ipynb
           - nbs/api/progress.ipynb
           - nbs/api/deadline.ipynb

@@ -100,15 +100,18 @@ def write_json(path: Path, record: Mapping[str, Any], sealed: bool = False) -> N
         temporary.write_text(text + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    "Read what `write_json` stored."
+def read_json(path: Path, may_be_edited: bool = False) -> dict[str, Any]:
+    "Read what `write_json` stored. A broken seal is damage, or a warning if it `may_be_edited`."
     try:
         record = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise DamagedFile(f"{path} is not a whole JSON record: {error}") from error
     check_format(record.get("format"), path)
     if "crc32" in record and record.pop("crc32") != _seal(record):
-        raise DamagedFile(f"{path} was altered: it does not match its checksum.")
+        if not may_be_edited:
+            raise DamagedFile(f"{path} was altered: it does not match its checksum.")
+        advice = 'If you edited it on purpose, delete its entry "crc32".'
+        warnings.warn(f"{path} was changed after it was saved. {advice}", stacklevel=4)
     return record
 
 # %% ../nbs/api/files.ipynb #598d634e

@@ -4,11 +4,14 @@
 
 # %% auto #0
 __all__ = ['Images', 'MAX_SIZE', 'MAX_PIXELS', 'MAX_SIDE', 'pixel_scale', 'as_bytes', 'resize', 'fitted_size', 'check_pixels',
-           'with_channels', 'converted', 'read_image', 'shown_size', 'as_array_or_list', 'MixedSizes', 'as_images']
+           'with_channels', 'converted', 'read_image', 'bits_in_use', 'shown_size', 'as_array_or_list', 'MixedSizes',
+           'as_images']
 
 # %% ../../nbs/api/data/images.ipynb #f5fdc02a
+import io
 import math
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -28,7 +31,7 @@ from .mapped import gather, per_chunk
 from .profiles import in_srgb
 
 # %% ../../nbs/api/data/images.ipynb #c311e89b
-_One: TypeAlias = Tensor | NDArray[Any] | Image.Image | str | os.PathLike[str]
+_One: TypeAlias = Tensor | NDArray[Any] | Image.Image | str | os.PathLike[str] | bytes | IO[bytes]
 Images: TypeAlias = _One | Sequence[_One]
 
 # %% ../../nbs/api/data/images.ipynb #5d6eaa7d
@@ -60,6 +63,19 @@ def as_bytes(array: NDArray[Any], scale: int | None = None) -> Tensor:
     return torch.from_numpy(np.concatenate(rounded).reshape(array.shape))
 
 # %% ../../nbs/api/data/images.ipynb #69d03d03
+def _check_clear(found: tuple[int, ...], single: bool, channels: int) -> None:
+    "Refuse or point out an array of three axes that could be one image or a stack of grey ones."
+    advice = "Give (N, C, H, W) or a list of images to be clear"
+    if not single and found[2] == 2:
+        raise ValueError(
+            f"An array of shape {found} could be one grey image with transparency, or "
+            f"{found[0]} images. {advice}, or give the PIL image."
+        )
+    if found[0] in (3, 4) and found[2] not in (1, 3, 4) and found[0] != channels:
+        taken = "one image" if single else f"{found[0]} grey images"
+        warnings.warn(f"An array of shape {found} is taken as {taken}. {advice}.", stacklevel=4)
+
+
 def _channels_first(pixels: Tensor, shape: tuple[int, int, int] | None) -> Tensor:
     found = tuple(pixels.shape)
     if pixels.ndim == 2:
@@ -74,6 +90,8 @@ def _channels_first(pixels: Tensor, shape: tuple[int, int, int] | None) -> Tenso
             single = found == shape
         else:
             single = found[2] in (1, 3, 4) or (found[0] == 3 and (shape is None or shape[0] == 3))
+        if shape is not None and found[1:] != shape[1:]:
+            _check_clear(found, single, shape[0])
         if not single:
             return pixels[:, None]
         pixels = pixels[None]
@@ -158,24 +176,28 @@ def _upright(image: Image.Image) -> Image.Image:
     return image.transpose(turns[tag]) if tag in turns else image
 
 # %% ../../nbs/api/data/images.ipynb #4bfdbcff
-def _shallow(image: Image.Image) -> Image.Image:
-    "A grey image of 16 or 32 bits in 8."
+def _shallow(image: Image.Image, bits: int) -> Image.Image:
+    "A grey image of 16 or 32 bits in 8. Of the 16, only the lowest `bits` are in use."
     values = scaled = np.array(image)
-    if image.mode != "F" and (image.mode != "I" or values.max() > 255):  # "I" states no range
-        scaled = np.rint(values / 257).astype(np.int32)
+    if image.mode != "F" and (image.mode != "I" or values.max() > 255 or bits < 16):  # no range
+        if bits < 16 and values.max() >= 2**bits:
+            message = f"An image exceeds the {bits} bits of the training images, and is clipped."
+            warnings.warn(message, stacklevel=2)
+            scaled = values.clip(max=2**bits - 1)
+        scaled = np.rint(scaled / ((2**bits - 1) / 255)).astype(np.int32)
     grey = as_bytes(scaled).numpy()
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)
 
 
-def _as_shown(image: Image.Image) -> Tensor:
+def _as_shown(image: Image.Image, bits: int = 16) -> Tensor:
     check_pixels(image.height, image.width)
     zero_is_white = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     image = _upright(image)
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):  # Pillow inverts only TIFFs of up to 8 bits
-        image = ImageOps.invert(_shallow(image)) if zero_is_white else _shallow(image)
+        image = ImageOps.invert(_shallow(image, bits)) if zero_is_white else _shallow(image, bits)
     mode = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
     alpha = None
     if image.has_transparency_data:
@@ -216,10 +238,18 @@ def _opened(file: str | os.PathLike[str] | IO[bytes]) -> Iterator[Image.Image]:
         raise ValueError(f"{name} cannot be read as an image: {cause}") from error
 
 
-def read_image(file: str | os.PathLike[str] | IO[bytes]) -> Tensor:
+def read_image(file: str | os.PathLike[str] | IO[bytes], bits: int = 16) -> Tensor:
     "An image file as a viewer shows it: a `uint8` batch of one, grey or colour."
     with _opened(file) as image:
-        return _as_shown(image)
+        return _as_shown(image, bits)
+
+
+def bits_in_use(file: str | os.PathLike[str]) -> int:
+    "8, 10, 12, 14 or 16 for a grey file of 16 bits, by its brightest pixel. Otherwise 0."
+    with suppress(OSError, ValueError), _opened(file) as image:
+        if image.mode.startswith("I;16"):
+            return max(8, 2 * math.ceil(int(np.array(image).max()).bit_length() / 2))
+    return 0
 
 
 def shown_size(file: str | os.PathLike[str]) -> tuple[int, int]:
@@ -240,11 +270,18 @@ def as_array_or_list(images: Any) -> Any:
         )
     if isinstance(images, Tensor):
         return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
-    if isinstance(images, str | os.PathLike | Image.Image):
+    if isinstance(images, str | os.PathLike | Image.Image | bytes):
         return images
+    if isinstance(images, bytearray | memoryview):
+        return bytes(images)
+    if hasattr(images, "read"):  # an open file, such as an upload
+        if hasattr(images, "seekable") and images.seekable():
+            images.seek(0)
+        return images.read()
     images = list(images) if isinstance(images, Iterator) else images
     first = images[0] if isinstance(images, Sequence) and images else None
-    if not isinstance(first, Tensor | np.ndarray | Image.Image | str | os.PathLike):
+    single = (Tensor, np.ndarray, Image.Image, str, os.PathLike, bytes, bytearray)
+    if not (isinstance(first, single) or hasattr(first, "read")):
         images = np.asarray(images)
         if images.dtype.kind not in "OU" or images.ndim != 1 or not images.size:
             return images
@@ -260,16 +297,17 @@ class MixedSizes(ValueError):
 
 
 def as_images(
-    images: Images,  # an array, a tensor, or one or many PIL images or paths
+    images: Images,  # an array, a tensor, or one or many PIL images, paths or files in memory
     shape: tuple[int, int, int] | None = None,  # (channels, height, width) to convert to
+    bits: int = 16,  # that are in use in 16-bit files
 ) -> Tensor:
     "Images in any common form as one `uint8` tensor, (N, C, H, W), on the CPU."
     plain, batches = as_array_or_list(images), []
     for item in plain if isinstance(plain, list) else [plain]:
-        if isinstance(item, str | os.PathLike):
-            batch = read_image(item)
+        if isinstance(item, str | os.PathLike | bytes):
+            batch = read_image(io.BytesIO(item) if isinstance(item, bytes) else item, bits)
         elif isinstance(item, Image.Image):
-            batch = _as_shown(item)
+            batch = _as_shown(item, bits)
         else:
             batch = _channels_first(as_bytes(np.asarray(item)), shape)
             check_pixels(*batch.shape[2:])

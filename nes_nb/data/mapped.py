@@ -92,7 +92,7 @@ def write_images(
     path: Path,
     parts: Iterable[Tensor],  # `uint8` chunks
     shape: Sequence[int],  # of all the chunks together
-    **columns: Tensor,  # small `int64` tensors to store with them
+    **columns: Tensor,  # small tensors to store with them
 ) -> None:
     "Store the chunks as the tensor `images` of a safetensors file."
     write_tensors(path, {"images": Chunked(parts, shape, torch.uint8), **columns})

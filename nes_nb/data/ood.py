@@ -7,45 +7,26 @@ __all__ = ['MOST', 'load_ood']
 
 # %% ../../nbs/api/data/ood.ipynb #951efe1b
 import hashlib
-import warnings
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from .images import as_images
-from .readers.decoding import read_chunks
-from .readers.folders import list_images
 from .readers.named import DATASETS, read_named
-from .review import listed
+from .readers.unlabelled import read_unlabelled, sample_rows
 from .splits import Data, Split
 from ..parameters import unknown
-from ..seeds import generator
 
 # %% ../../nbs/api/data/ood.ipynb #4e227cee
 MOST = 10_000
 
 
-def _sample(count: int) -> list[int]:
-    return sorted(generator("ood").permutation(count)[:MOST].tolist())
-
-
-def _from_folder(folder: Path, shape: tuple[int, int, int], skip_unreadable: bool) -> Tensor:
+def _from_folder(folder: Path, data: Data, skip_unreadable: bool) -> Tensor:
     if not folder.is_dir():
         named = unknown("dataset", str(folder), DATASETS)
         raise FileNotFoundError(f"ood is neither a folder nor a dataset's name. {named}")
-    files = list_images(folder)
-    files = [files[row] for row in _sample(len(files))]
-    chunks = list(read_chunks(files, shape))
-    bad = [f"{files[row]} ({why})" for chunk in chunks for row, why in chunk.unreadable.items()]
-    fault = f"{len(bad):,} files of ood cannot be read as images: {listed(bad)}. " if bad else ""
-    if len(bad) == len(files):
-        raise ValueError(f"{fault}{folder} holds no images for ood. Give another folder.")
-    if bad and not skip_unreadable:
-        raise ValueError(f"{fault}Remove them, or set skip_unreadable to True.")
-    if bad:
-        warnings.warn(f"{fault}They are left out.", stacklevel=3)
-    return torch.cat([chunk.images for chunk in chunks])
+    return read_unlabelled("ood", folder, data.shape, MOST, skip_unreadable, data.bits)
 
 # %% ../../nbs/api/data/ood.ipynb #41aa3242
 def _check_apart(source: str | Path, images: Tensor, data: Data) -> None:
@@ -70,9 +51,9 @@ def load_ood(
         return None
     if source in DATASETS:
         test = read_named(str(source), data_dir).test
-        images = as_images(test.images[_sample(len(test))], data.shape)
+        images = as_images(test.images[sample_rows(len(test), MOST)], data.shape)
     else:
-        images = _from_folder(Path(source).expanduser(), data.shape, skip_unreadable)
+        images = _from_folder(Path(source).expanduser(), data, skip_unreadable)
     _check_apart(source, images, data)
     name = f"ood-{hashlib.sha256(images.numpy().tobytes()).hexdigest()[:20]}"
     return Split(name, images, torch.zeros(len(images), dtype=torch.int64))

@@ -7,9 +7,12 @@ __all__ = ['listed', 'review']
 
 # %% ../../nbs/api/data/review.ipynb #6e6c20ee
 import hashlib
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,7 +20,7 @@ from torch import Tensor
 
 from .mapped import chunks
 from .readers.decoding import positions_in
-from .splits import Data, Finding
+from .splits import Data, Finding, Split
 from ..text import printable
 
 # %% ../../nbs/api/data/review.ipynb #be2d45f0
@@ -28,6 +31,21 @@ def listed(items: Iterable[object], most: int = 20) -> str:
     return printable(", ".join(names[:most])) + more
 
 # %% ../../nbs/api/data/review.ipynb #d8025e7e
+def _joined(classes: list[str]) -> list[str]:
+    "The names that seem to be lists of other names, such as `ash|elm`."
+    parts = {name: re.findall(r"[^|;,+\s'\"\[\]]+", name) for name in classes}
+    uses = Counter(part for name in classes for part in set(parts[name]))
+    return [
+        name
+        for name, own in parts.items()
+        if len(own) > 1
+        and (
+            all(part in parts for part in own)
+            or (re.search(r"[|;\[]", name) and any(uses[x] > 1 for x in own))
+        )
+    ]
+
+
 def _class_notes(data: Data) -> list[str]:
     counts, notes = data.train.labels.bincount(minlength=len(data.classes)), []
     largest, smallest = int(counts.argmax()), int(counts.argmin())
@@ -42,6 +60,11 @@ def _class_notes(data: Data) -> list[str]:
         spellings.setdefault(look, []).append(repr(name))
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
         notes.append(f"These are separate classes, but look alike: {listed(alike)}.")
+    if joined := _joined(data.classes):
+        notes.append(
+            f"These classes look like several labels for one image, which is not supported: "
+            f"{listed(joined, 5)}. Each counts as a class of its own."
+        )
     return notes
 
 # %% ../../nbs/api/data/review.ipynb #6fda02ef
@@ -53,26 +76,36 @@ def _hashes(images: Tensor) -> Tensor:
     return torch.from_numpy(np.frombuffer(digests, np.int64))
 
 
-def _by_row(split: str, row: int) -> str:
-    return f"{split}[{row}]"
+def _copies(split: Split, other: Split, hashes: dict[str, Tensor]) -> list[tuple[int, int]]:
+    "The rows of `split` whose image is in `other`, each with its row there."
+    twins = positions_in(hashes[split.name], hashes[other.name])
+    if split is other:  # within a split, only a second label matters
+        twins[split.labels == split.labels[twins]] = -1
+    return [(row, int(twins[row])) for row in (twins >= 0).nonzero()[:, 0].tolist()]
 
 
 def review(
     data: Data,
-    name: Callable[[str, int], str] = _by_row,  # what to call the image in a split and row
+    name: Callable[[str, int], str] | None = None,  # what to call the image in a split and row
 ) -> Data:
-    "The dataset with notes on its classes, and on held-out images that are also in `train`."
-    notes, findings, train = _class_notes(data), [], _hashes(data.train.images)
-    for split in (data.val, data.test):
-        twins = positions_in(_hashes(split.images), train)
-        rows = (twins >= 0).nonzero()[:, 0]
-        pairs = [(name(split.name, row), name("train", int(twins[row]))) for row in rows.tolist()]
-        findings += [Finding(image, f"{split.name} image also in train", to) for image, to in pairs]
-        if pairs:
-            others = int((split.labels[rows] != data.train.labels[twins[rows]]).sum())
-            notes.append(
-                f"{len(pairs):,} of {len(split):,} {split.name} images are identical to a training "
-                f"image{f', {others:,} of them with another label' * bool(others)}: "
-                f"{listed((f'{image} = {twin}' for image, twin in pairs), 3)}."
-            )
+    "The dataset with notes on its classes, and on images that are in two of its splits."
+    notes, findings = _class_notes(data), []
+    train, val, test = splits = data.train, data.val, data.test
+    hashes = {split.name: _hashes(split.images) for split in splits}
+    names = cache(lambda key: getattr(data, key).image_names())
+    call = name or (lambda key, row: names(key)[row])
+    for split, other in [(val, train), (test, train), (test, val), (train, train)]:
+        if not (rows := _copies(split, other, hashes)):
+            continue
+        pairs = [(call(split.name, row), call(other.name, twin)) for row, twin in rows]
+        problem = "has two labels" if split is other else f"also in {other.name}"
+        findings += [Finding(image, f"{split.name} image {problem}", to) for image, to in pairs]
+        others = sum(bool(split.labels[row] != other.labels[twin]) for row, twin in rows)
+        kind, remark = "training" if other is train else "validation", ""
+        if others:
+            remark = f", {others:,} of them with another label"
+        notes.append(
+            f"{len(pairs):,} of {len(split):,} {split.name} images are identical to a {kind} "
+            f"image{remark}: {listed((f'{image} = {twin}' for image, twin in pairs), 3)}."
+        )
     return replace(data, notes=(*data.notes, *notes), findings=(*data.findings, *findings))

@@ -12,15 +12,17 @@ import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .mapped import chunks, gather, open_images, per_chunk, write_images
 from ..files import DamagedFile, read_json, write_json
 from ..seeds import generator
+from ..text import as_text
 
 # %% ../../nbs/api/data/splits.ipynb #a16be444
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +33,7 @@ class Split:
     images: Tensor  # uint8, (examples, channels, height, width)
     labels: Tensor  # int64, (examples,)
     scratch: Path | None = None  # a folder in which large copies are made, instead of in memory
+    names: NDArray[Any] | None = None  # each image's file, or its place in the source
 
     def __post_init__(self) -> None:
         images, labels = self.images, self.labels
@@ -50,7 +53,16 @@ class Split:
 
     def take(self, index: Tensor | slice | list[int]) -> "Split":
         "The examples at `index`."
-        return replace(self, images=_take(self, index), labels=self.labels[index])
+        names = self.names
+        if names is not None and len(names) == len(self):
+            names = names[index.cpu().numpy() if isinstance(index, Tensor) else index]
+        return replace(self, images=_take(self, index), labels=self.labels[index], names=names)
+
+    def image_names(self) -> list[str]:
+        "What to call each image."
+        if self.names is not None and len(self.names) == len(self):
+            return [*map(str, self.names)]
+        return [f"{self.name}[{row}]" for row in range(len(self))]
 
     def to(self, device: torch.device | str) -> "Split":
         "The same examples on `device`."
@@ -64,7 +76,8 @@ class Split:
     def open(cls, path: Path | str) -> "Split":
         "Map what `save` stored. The split is named after the file."
         path = Path(path).absolute()
-        return cls(path.stem, **open_images(path, "labels"), scratch=path.parent)
+        found = open_images(path, "labels")
+        return cls(path.stem, found["images"], found["labels"], path.parent)
 
 # %% ../../nbs/api/data/splits.ipynb #7ab2ba98
 def _take(split: Split, index: Tensor | slice | list[int]) -> Tensor:
@@ -137,13 +150,13 @@ def _table(data: "Data") -> str:
         rows += f"<tr><th>{html.escape(split.name)}</th>{cells}</tr>"
     names = ", ".join(data.classes[:20]) + (", ..." if len(data.classes) > 20 else ".")
     notes = "".join(f"<p>{html.escape(note)}</p>" for note in (f"Classes: {names}", *data.notes))
-    return f"<p><b>{html.escape(title)}</b></p><table>{rows}</table>{notes}"
+    return as_text(f"<p><b>{html.escape(title)}</b></p><table>{rows}</table>{notes}")
 
 # %% ../../nbs/api/data/splits.ipynb #bb94202d
 def _save(data: "Data", folder: Path) -> None:
     for name, split in zip(("train", "val", "test"), data._splits, strict=True):
         split.save(folder / f"{name}.safetensors")
-    record = {"name": data.name, "classes": data.classes, "notes": data.notes}
+    record = {"name": data.name, "classes": data.classes, "notes": data.notes, "bits": data.bits}
     write_json(folder / "data.json", record)
 
 
@@ -152,7 +165,8 @@ def _open(folder: Path) -> "Data":
     if not record.keys() >= {"name", "classes", "notes"}:
         raise DamagedFile(f"{folder / 'data.json'} does not describe a dataset.")
     train, val, test = (Split.open(folder / f"{n}.safetensors") for n in ("train", "val", "test"))
-    return Data(record["name"], record["classes"], train, val, test, tuple(record["notes"]))
+    notes, bits = tuple(record["notes"]), record.get("bits", 16)
+    return Data(record["name"], record["classes"], train, val, test, notes, bits=bits)
 
 # %% ../../nbs/api/data/splits.ipynb #e050ac35
 class Finding(NamedTuple):
@@ -180,6 +194,7 @@ class Data:
     notes: tuple[str, ...] = ()  # sentences for the user, such as that images were resized
     unresized: "Data | None" = None  # the same examples before they were shrunk
     findings: tuple[Finding, ...] = ()  # every image that was skipped, or that repeats another
+    bits: int = 16  # that are in use in its 16-bit image files
 
     def __post_init__(self) -> None:
         for name in ("train", "val", "test"):  # predictions are filed under these names
@@ -220,6 +235,15 @@ class Data:
         "The three quarters of `val` that choose members and the temperature."
         return _val_rows(len(self.val))[0]
 
+    def choosing_rows(self, balanced: bool) -> Tensor:
+        "The `selection_rows`. If `balanced`, small classes repeat until all are equally large."
+        rows = self.selection_rows
+        if not balanced:
+            return rows
+        classes = [rows[self.val.labels[rows] == label] for label in self.val.labels[rows].unique()]
+        size = max(map(len, classes))
+        return torch.cat([some[torch.arange(size) % len(some)] for some in classes])
+
     @property
     def conformal_rows(self) -> Tensor:
         "The quarter of `val` that is kept for conformal calibration."
@@ -238,6 +262,9 @@ class Data:
     def open(folder: Path | str) -> "Data":
         "Read what `save` stored."
         return _open(Path(folder))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "as_released"}
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(split):,} {split.name}" for split in self._splits)

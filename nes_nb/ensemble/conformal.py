@@ -31,9 +31,15 @@ class Conformal:
 
     scores: tuple[float, ...] = field(repr=False)
     coverage: float = 0.9
+    labels: tuple[int, ...] = field(default=(), repr=False)  # of the same examples; release 0.1
+    confidences: tuple[float, ...] = field(default=(), repr=False)  # kept neither of these
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scores", tuple(sorted(self.scores)))
+        order = sorted(range(len(self.scores)), key=self.scores.__getitem__)
+        for name in ("scores", "labels", "confidences"):
+            if len(values := getattr(self, name)) not in (0, len(order)):
+                raise ValueError(f"There are {len(values)} {name} for {len(order)} scores.")
+            object.__setattr__(self, name, tuple(values[n] for n in order if len(values)))
         object.__setattr__(self, "coverage", check_coverage(self.coverage))
 
     def target(self, coverage: float | None = None) -> float:
@@ -46,9 +52,21 @@ class Conformal:
         rank = max(math.ceil(wanted - 1e-9), 1)  # in floats, 100 * 0.55 is above 55
         return self.scores[rank - 1] if rank <= len(self.scores) else math.inf
 
-    def sets(self, log_probs: Tensor | ArrayLike, coverage: float | None = None) -> Tensor:
+    def class_thresholds(self, classes: int, coverage: float | None = None) -> list[float]:
+        "The same for each class, from its own examples alone."
+        own: list[list[float]] = [[] for _ in range(classes)]
+        for label, score in zip(self.labels, self.scores, strict=True):
+            own[label].append(score)
+        return [Conformal(tuple(scores), self.coverage).threshold(coverage) for scores in own]
+
+    def sets(
+        self, log_probs: Tensor | ArrayLike, coverage: float | None = None, by_class: bool = False
+    ) -> Tensor:
         "Whether each class is in each example's set, shaped (examples, classes)."
-        return -as_one_predictor(log_probs).double() <= self.threshold(coverage)
+        scores = -as_one_predictor(log_probs).double()
+        if by_class:
+            return scores <= scores.new_tensor(self.class_thresholds(scores.shape[1], coverage))
+        return scores <= self.threshold(coverage)
 
 # %% ../../nbs/api/ensemble/conformal.ipynb #4167f123
 def fit_conformal(
@@ -58,8 +76,11 @@ def fit_conformal(
 ) -> Conformal:
     "Calibrate prediction sets."
     log_probs = as_one_predictor(log_probs)
-    true = log_probs[torch.arange(len(log_probs)), as_labels(labels, log_probs)]
-    return Conformal(tuple(true.abs().tolist()), coverage)
+    labels = as_labels(labels, log_probs)
+    true, top = log_probs[torch.arange(len(labels)), labels], log_probs.amax(1).double()
+    return Conformal(
+        tuple(true.abs().tolist()), coverage, tuple(labels.tolist()), tuple(top.exp().tolist())
+    )
 
 # %% ../../nbs/api/ensemble/conformal.ipynb #5ce50e5c
 def evaluate_sets(

@@ -12,7 +12,7 @@ import logging
 import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -132,6 +132,7 @@ def write_onnx(
     path: Path,
     uncertainty: bool = False,
     overwrite: bool = False,
+    more: Mapping[str, Any] | None = None,  # further metadata
 ) -> None:
     "Export, check and write a model. `Ensemble.export_onnx` is the way to call this."
     _check(members, path, overwrite)
@@ -144,7 +145,7 @@ def write_onnx(
     facts = {"classes": list(classes), "shape": shape, "temperature": readout.temperature}
     if sets := readout.conformal:
         facts |= {"coverage": sets.coverage, "set_threshold": math.exp(-graph.threshold)}
-    for key, value in (facts | {"format": FORMAT}).items():
+    for key, value in {**facts, **(more or {}), "format": FORMAT}.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     content = proto.SerializeToString()
     _verify(content, images, readout.log_probs(logits).exp())

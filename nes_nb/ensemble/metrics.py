@@ -46,12 +46,16 @@ def as_logits(values: Tensor | ArrayLike, name: str = "logits") -> Tensor:
 
 # %% ../../nbs/api/ensemble/metrics.ipynb #bd1dd626
 def warn_if_probs(logits: Tensor) -> Tensor:
-    "`logits`, after a warning if the first member's look like probabilities."
-    first = logits[0]
-    if len(first) > 1 and first.min() >= 0 and ((first.sum(1) - 1).abs() < 1e-3).all():
+    "`logits`, after a warning if any member's look like probabilities."
+    likely = [
+        n
+        for n, z in enumerate(logits)
+        if z[0].min() >= 0 and z.min() >= 0 and ((z.sum(1) - 1).abs() < 1e-3).all()
+    ]
+    if likely and logits.shape[1] > 1:
         warnings.warn(
-            "These logits look like probabilities: every row is non-negative and sums to 1. "
-            "If they are, pass their logarithm.",
+            f"The logits of member(s) {likely} look like probabilities: every row is non-negative "
+            "and sums to 1. If they are, pass their logarithm.",
             stacklevel=3,
         )
     return logits

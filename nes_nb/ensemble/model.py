@@ -6,6 +6,11 @@
 __all__ = ['predict_logits', 'blank', 'Member', 'Ensemble', 'save', 'load']
 
 # %% ../../nbs/api/ensemble/model.ipynb #89bd276e
+import math
+import os
+import re
+import warnings
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -19,13 +24,18 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from torch import Tensor, nn
 
 from ..data.images import as_images
+from ..data.load import file_listing
+from ..data.readers.listing import Reading
+from ..data.readers.walk import list_images
+from ..data.review import listed
 from ..deadline import check_time
 from ..devices import place
 from .conformal import Conformal, fit_conformal
 from .export import write_onnx
 from .readout import Readout, assess
+from .threshold import Threshold, fit_threshold, images_needed
 from .uncertainty import risk_coverage
-from ..files import DamagedFile, read_json, read_tensors, write_json, write_tensors
+from ..files import DamagedFile, checksum, read_json, read_tensors, write_json, write_tensors
 from ..parameters import unknown
 from ..space.network import Blueprint, Network
 from ..space.ops import count_parameters
@@ -75,6 +85,15 @@ class Member(nn.Module):
         return logits[0]
 
 # %% ../../nbs/api/ensemble/model.ipynb #af2b0eca
+def _files_in(images: Any) -> list[Path]:
+    "The images in a folder, or nothing if `images` is something else."
+    if not (isinstance(images, str | os.PathLike) and images != "" and Path(images).is_dir()):
+        return []
+    if not (files := list_images(Path(images))):
+        raise ValueError(f"{images} holds no images, at any depth. Give another folder.")
+    return files
+
+
 def _conformal(model: "Ensemble") -> Conformal:
     if model.conformal is None:
         raise ValueError(
@@ -84,33 +103,75 @@ def _conformal(model: "Ensemble") -> Conformal:
     return model.conformal
 
 
+def _held_out(model: "Ensemble") -> Conformal:
+    if len((held := _conformal(model)).labels) != len(held.scores):
+        raise ValueError(
+            "This model is from release 0.1, which kept too little of its held-out images. Call "
+            "model.calibrate_sets(images, labels) with images that it has not seen."
+        )
+    return held
+
+
+def _warn_of_small_classes(model: "Ensemble", coverage: float | None) -> None:
+    limits = (held := _held_out(model)).class_thresholds(len(model.classes), coverage)
+    if small := [name for name, x in zip(model.classes, limits, strict=True) if x == math.inf]:
+        target = held.target(coverage)
+        warnings.warn(
+            f"A coverage of {target} takes {math.ceil(target / (1 - target) - 1e-9)} held-out "
+            f"images of a class. These have fewer, so they are in every set: {listed(small)}. "
+            "Give more to model.calibrate_sets.",
+            stacklevel=4,
+        )
+
+
 def _answers(
-    model: "Ensemble", images: Any, coverage: float | None, probabilities: bool
+    model: "Ensemble", images: Any, coverage: float | None, probabilities: bool, by_class: bool
 ) -> "pd.DataFrame":
-    import pandas as pd
+    from nes_nb.frames import TextFrame
 
     target = None if coverage is None else _conformal(model).target(coverage)
-    logits, names = model.member_logits(images), np.array(model.classes, dtype=object)
+    if by_class:
+        _warn_of_small_classes(model, target)
+    files = _files_in(images)
+    logits, names = model.member_logits(files or images), np.array(model.classes, dtype=object)
     log_probs = model.readout.log_probs(logits)
     ranked = log_probs.argsort(dim=1, descending=True, stable=True).numpy()
     columns: dict[str, Any] = {"prediction": names[ranked[:, 0]]}
     columns |= {name: values.numpy() for name, values in model.readout.uncertainty(logits).items()}
     if model.conformal:
-        sizes = model.conformal.sets(log_probs, target).sum(1).tolist()
+        sets = model.conformal.sets(log_probs, target, by_class).numpy()
         columns["prediction_set"] = [
-            [*names[row[:n]]] for row, n in zip(ranked, sizes, strict=True)
+            [*names[row[inside[row]]]] for row, inside in zip(ranked, sets, strict=True)
         ]
     if probabilities:
         columns |= dict(
             zip((f"p({name})" for name in names), log_probs.exp().T.numpy(), strict=True)
         )
-    return pd.DataFrame(columns)
+    return TextFrame(columns, [file.relative_to(images).as_posix() for file in files] or None)
 
 # %% ../../nbs/api/ensemble/model.ipynb #1b4def29
+def _labelled(model: "Ensemble", images: Any, labels: Any) -> tuple[Any, Any]:
+    "The images, and the positions of their labels. A folder or table may bring both."
+    if labels is None:
+        if not (listing := file_listing(images, Reading())):
+            raise ValueError("These images bring no labels. Give them too, or a folder or table.")
+        images = [listing.root / file for file in listing.files]
+        labels = [listing.classes[label] for label in listing.labels.tolist()]
+    return images, _positions(labels, model.classes)
+
+
 def _positions(labels: Any, classes: list[str]) -> Any:
     labels = np.atleast_1d(labels.cpu() if isinstance(labels, Tensor) else labels).tolist()
     if not any(isinstance(label, str) for label in labels):
-        if all(map(str.isdecimal, classes)) and [*map(int, classes)] != [*range(len(classes))]:
+        if all(re.fullmatch(r"-?\d+|True|False", name) for name in classes) and classes != [
+            *map(str, range(len(classes)))
+        ]:
+            # A search that was given numbers named its classes after them, in their order
+            values = [int(name == "True") if name.isalpha() else int(name) for name in classes]
+            if values == sorted(set(values)) and all(label in values for label in labels):
+                return [values.index(label) for label in labels]
+            if values == [*range(len(classes))]:
+                return labels
             raise ValueError(
                 f"The classes are named {', '.join(classes[:5])} and so on, so a number could be a "
                 "name or a position in model.classes. Give the names, as strings."
@@ -133,6 +194,7 @@ class Ensemble(nn.Module):
         weights: Sequence[float] | None = None,  # one a member; None for equal weights
         temperature: float = 1.0,
         conformal: Conformal | None = None,  # calibrated under these weights and this temperature
+        bits: int = 16,  # that are in use in 16-bit image files
     ) -> None:
         super().__init__()
         self.networks = nn.ModuleList(networks)
@@ -140,7 +202,7 @@ class Ensemble(nn.Module):
         self.architectures = [a for blueprint in self.blueprints for a in blueprint.architectures]
         self.shape = self.blueprints[0].shape  # an image's channels, height and width
         self.classes, self.temperature, self.conformal = list(classes), temperature, conformal
-        self.weights = None if weights is None else list(weights)
+        self.weights, self.bits = None if weights is None else list(weights), bits
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -150,8 +212,8 @@ class Ensemble(nn.Module):
         return torch.cat([network(images) for network in self.networks])
 
     def member_logits(self, images: Any) -> Tensor:
-        "The same for arrays, PIL images or paths, which are brought to the training shape."
-        return predict_logits(self, as_images(images, self.shape))
+        "The same for arrays, PIL images, files or a folder, brought to the training shape."
+        return predict_logits(self, as_images(_files_in(images) or images, self.shape, self.bits))
 
     def members(self) -> list[Member]:
         "Each member as a module of its own. They share their weights with the ensemble."
@@ -174,37 +236,60 @@ class Ensemble(nn.Module):
         "The most probable class of each image."
         return [self.classes[index] for index in self.predict_proba(images).argmax(1)]
 
-    def predict_sets(self, images: Any, coverage: float | None = None) -> list[list[str]]:
+    def predict_sets(
+        self,
+        images: Any,
+        coverage: float | None = None,
+        by_class: bool = False,  # keep the coverage for each class, and not only on average
+    ) -> list[list[str]]:
         "Each image's conformal set, most probable class first. The run's `coverage` if unset."
         target = _conformal(self).target(coverage)
-        return list(self.uncertainty(images, target)["prediction_set"])
+        return list(self.uncertainty(images, target, by_class=by_class)["prediction_set"])
+
+    def threshold_for(self, error: float = 0.05, confidence_level: float = 0.9) -> Threshold:
+        "The confidence from which answers have at most this error, and the share that is answered."
+        found = fit_threshold(held := _held_out(self), error, confidence_level)
+        if not found.answered:
+            warnings.warn(
+                f"{len(held.scores)} held-out images cannot show an error of {error} at any "
+                f"confidence. That takes {images_needed(error, 1 - confidence_level)} without a "
+                "mistake, or more with some. Allow more error, or give more to calibrate_sets.",
+                stacklevel=2,
+            )
+        return found
 
     def uncertainty(
         self,
         images: Any,
         coverage: float | None = None,
         probabilities: bool = False,  # add a column p(<class>) for each class
+        by_class: bool = False,  # as in `predict_sets`
     ) -> "pd.DataFrame":
         "A row an image: prediction, confidence, entropy, mutual_information and prediction_set."
-        return _answers(self, images, coverage, probabilities)
+        return _answers(self, images, coverage, probabilities, by_class)
 
     def evaluate(
         self,
         images: Any,
-        labels: Any,
+        labels: Any = None,  # unless `images` is a folder of class folders, or a table
         ood: Any = None,  # images of none of the classes
         bins: int = 10,
     ) -> dict[str, dict[str, Any]]:
-        "Scores by group: `plain`, `calibrated`, `conformal`, `ood` and the `risk_coverage` curve."
-        labels, logits = _positions(labels, self.classes), self.member_logits(images)
+        "Scores by group: `plain`, `calibrated`, `conformal`, `ood`, `per_class`, `risk_coverage`."
+        images, labels = _labelled(self, images, labels)
+        logits = self.member_logits(images)
         outside = None if ood is None else self.member_logits(ood)
         curve = risk_coverage(self.readout.log_probs(logits), labels, points=100)
-        return assess(self.readout, logits, labels, outside, bins) | {"risk_coverage": curve}
+        found = assess(self.readout, logits, labels, outside, bins, self.classes)
+        return found | {"risk_coverage": curve}
 
-    def calibrate_sets(self, images: Any, labels: Any, coverage: float | None = None) -> None:
-        "Calibrate the prediction sets anew, on images that nothing was trained or selected on."
+    def calibrate_sets(
+        self, images: Any, labels: Any = None, coverage: float | None = None
+    ) -> None:
+        "Calibrate the sets and thresholds anew, on images that nothing was trained or selected on."
         target = (self.conformal or Conformal(())).target(coverage)
-        labels, logits = _positions(labels, self.classes), self.member_logits(images)
+        images, labels = _labelled(self, images, labels)
+        logits = self.member_logits(images)
         self.conformal = fit_conformal(self.readout.log_probs(logits), labels, target)
 
     def export_onnx(
@@ -212,10 +297,18 @@ class Ensemble(nn.Module):
         path: str | Path,
         uncertainty: bool = False,  # add the outputs entropy, mutual_information and prediction_set
         overwrite: bool = False,
+        error: float = 0.05,  # for the threshold in the file's metadata
     ) -> Path:
         "Write one ONNX file that turns uint8 images (N, C, H, W) into calibrated probabilities."
         path = Path(path).expanduser()
-        write_onnx(self, self.readout, self.shape, self.classes, path, uncertainty, overwrite)
+        facts: dict[str, Any] = {"bits": self.bits}
+        if self.conformal and self.conformal.labels:
+            least, answered = fit_threshold(self.conformal, error)
+            facts |= {"answer_error": error, "answer_threshold": least if answered else None}
+            facts |= {"answered": answered}
+        write_onnx(
+            self, self.readout, self.shape, self.classes, path, uncertainty, overwrite, facts
+        )
         return path
 
     def __repr__(self) -> str:
@@ -232,6 +325,8 @@ class _Saved(BaseModel):
     weights: list[float] | None
     temperature: float = Field(gt=0, allow_inf_nan=False)
     conformal: Conformal | None = None
+    bits: int = Field(16, ge=8, le=16)
+    weights_crc32: int | None = None  # of the file beside it; release 0.1 had none
 
     @model_validator(mode="after")
     def _one_name_a_class(self) -> Self:
@@ -242,12 +337,16 @@ class _Saved(BaseModel):
 
 def _described(path: Path) -> _Saved:
     try:
-        return _Saved(**read_json(path))
+        return _Saved(**read_json(path, may_be_edited=True))
     except ValidationError as error:
         faults = (" ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
         raise DamagedFile(f"{path} does not describe a model: {'; '.join(faults)}.") from None
 
 # %% ../../nbs/api/ensemble/model.ipynb #8823c063
+def _weights_sum(weights: dict[str, Tensor]) -> int:
+    return zlib.crc32(" ".join(checksum(weights[name]) for name in sorted(weights)).encode())
+
+
 def save(model: Ensemble, folder: str | Path) -> None:
     "Write `model` into `folder`."
     weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}  # unshared
@@ -255,7 +354,8 @@ def save(model: Ensemble, folder: str | Path) -> None:
     record = {"networks": [blueprint.model_dump(mode="json") for blueprint in model.blueprints]}
     extras = {"classes": model.classes, "weights": model.weights, "temperature": model.temperature}
     sets = {"conformal": asdict(model.conformal) if model.conformal else None}
-    write_json(Path(folder, "model.json"), record | extras | sets)
+    checks = {"bits": model.bits, "weights_crc32": _weights_sum(weights)}
+    write_json(Path(folder, "model.json"), record | extras | sets | checks, sealed=True)
 
 
 def load(
@@ -272,12 +372,17 @@ def load(
     saved = _described(description)
     networks = [blank(blueprint.with_backbone(backbone)) for blueprint in saved.networks]
     warn_of_edited({k: v for one in saved.networks for k, v in one.code.items()}, folder)
-    model = Ensemble(networks, saved.classes, saved.weights, saved.temperature, saved.conformal)
+    readout = saved.weights, saved.temperature, saved.conformal
+    model = Ensemble(networks, saved.classes, *readout, saved.bits)
+    weights = read_tensors(description.with_suffix(".safetensors"))
     try:
-        model.load_state_dict(read_tensors(description.with_suffix(".safetensors")))
+        model.load_state_dict(weights)
     except RuntimeError as error:
         raise ValueError(
             f"The weights in {folder} do not fit the network. Both model files must come from one "
             "run, and a backbone that you give must be built like the one that was trained."
         ) from error
+    if saved.weights_crc32 not in (None, _weights_sum(weights)):
+        message = f"model.safetensors in {folder} is not the one that model.json was saved with"
+        warnings.warn(f"{message}, so its classes and calibration may be wrong.", stacklevel=2)
     return model

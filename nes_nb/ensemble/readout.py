@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..data.splits import Data
+from .by_class import class_averages, confusion, per_class
 from .calibration import apply_temperature, fit_temperature
 from .conformal import Conformal, evaluate_sets, fit_conformal
 from .metrics import average, evaluate
@@ -55,9 +56,11 @@ def fit_readout(
     data: Data,
     weights: Sequence[float] | None = None,
     coverage: float = 0.9,
+    balanced: bool = False,  # whether every class counts alike for the temperature
 ) -> Readout:
     "Fit the temperature and calibrate the sets."
-    labels, used, held = data.val.labels, data.selection_rows, data.conformal_rows
+    labels, used, held = data.val.labels, data.choosing_rows(balanced), data.conformal_rows
+    used = used if len(data.selection_rows) >= 20 else data.selection_rows  # repeats add nothing
     temperature = fit_temperature(average(logits, weights)[used], labels[used])
     conformal = Conformal((), coverage)
     if len(held):
@@ -69,17 +72,18 @@ def fit_readout(
 def scores(
     logits: Tensor, labels: Tensor | ArrayLike, weights: Sequence[float] | None, bins: int
 ) -> dict[str, Any]:
-    "What `evaluate` gives, with `brier`, `adaptive_ece` and `aurc`, ready for JSON."
+    "What `evaluate` gives, with the scores of uncertainty and the means over classes, for JSON."
     found, mean = evaluate(logits, labels, weights=weights, bins=bins), average(logits, weights)
     found |= {"brier": brier(mean, labels), "adaptive_ece": adaptive_ece(mean, labels, bins)}
-    found["aurc"] = aurc(mean, labels)
+    found |= {"aurc": aurc(mean, labels)} | class_averages(confusion(mean, labels))
     return {name: value if math.isfinite(value) else None for name, value in found.items()}
 
 
 def scores_alone(log_probs: Tensor, labels: Tensor | ArrayLike, bins: int) -> dict[str, Any]:
     "Those of the `scores` that mean something for a single predictor."
     found = scores(log_probs, labels, None, bins)
-    names = ("nll", "error", "ece", "ece_bins", "brier", "adaptive_ece", "aurc")
+    names: tuple[str, ...] = ("nll", "error", "ece", "ece_bins", "brier", "adaptive_ece", "aurc")
+    names += ("balanced_accuracy", "macro_f1")
     return {name: found[name] for name in names}
 
 # %% ../../nbs/api/ensemble/readout.ipynb #8620d42c
@@ -89,6 +93,7 @@ def assess(
     labels: Tensor | ArrayLike,
     ood: Tensor | None = None,  # logits on images of none of the classes
     bins: int = 10,
+    classes: Sequence[str] = (),  # their names, to add the scores `per_class`
 ) -> dict[str, dict[str, Any]]:
     "The `plain` and `calibrated` scores, those of the `conformal` sets, and `ood` detection."
     log_probs = readout.log_probs(logits)
@@ -96,6 +101,9 @@ def assess(
     found["calibrated"] = scores_alone(log_probs, labels, bins)
     if readout.conformal:
         found["conformal"] = evaluate_sets(readout.conformal, log_probs, labels)
+    if classes:
+        sets = readout.conformal.sets(log_probs) if readout.conformal else None
+        found["per_class"] = per_class(log_probs, labels, classes, sets)
     if ood is not None:
         inside, outside = readout.uncertainty(logits), readout.uncertainty(ood)
         signs = {"confidence": -1, "entropy": 1, "mutual_information": 1}

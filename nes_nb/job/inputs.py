@@ -15,19 +15,27 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..data.images import MAX_SIZE
-from ..data.load import Source, load_data
+from ..data.load import READING_OPTIONS, Source, as_released, load_data
 from ..data.splits import Data
 from ..settings import Placement, Settings, is_pretrained
 from ..space.pretrained import BackboneLoader
 from ..training.store import Store
 
 # %% ../../nbs/api/job/inputs.ipynb #712d00ae
-def _whole(source: Source, s: Settings, where: Placement, largest: int | None = None) -> Data:
+def _whole(
+    source: Source,
+    s: Settings,
+    where: Placement,
+    largest: int | None = None,
+    released: bool = False,
+) -> Data:
     "All the images, at a size of at most `largest` if a pretrained backbone has such a limit."
     if isinstance(source, Data):
         source.refresh()
-    reading = where.model_dump(include={"data_dir", "cache_dir", "skip_unreadable"})
+    names = ("data_dir", "cache_dir", "skip_unreadable", *READING_OPTIONS)
+    reading = {name: getattr(where, name) for name in names}
     data = load_data(source, image_size=s.image_size, max_size=largest or MAX_SIZE, **reading)
+    data = as_released(data) if released else data
     side, shrunk = max(data.shape[1:]), any("were resized" in note for note in data.notes)
     if largest and source is data and shrunk and side == MAX_SIZE < largest and not s.image_size:
         warnings.warn(
@@ -91,13 +99,15 @@ def inputs_for(
     where: Placement,
     exact: bool = False,  # whether the user set `train_size`
     module: nn.Module | None = None,  # the user's own backbone
-    released: bool = False,  # describe the backbone as release 0.1 did
+    released: bool = False,  # split the data and describe the backbone as release 0.1 did
 ) -> Inputs:
     "Load the data, and the backbones if they are pretrained ones."
     loaders = [
         BackboneLoader(settings.model_copy(update={"backbone": name}), module, released)
         for name in filter(is_pretrained, (settings.backbone, *settings.more_backbones))
     ]
-    whole = _whole(source, settings, where, max((one.largest for one in loaders), default=None))
+    whole = _whole(
+        source, settings, where, max((one.largest for one in loaders), default=None), released
+    )
     inputs = Inputs(settings, capped(whole, settings.train_size, exact), whole, {}, (), loaders)
     return inputs.at_sizes([None]) if loaders else inputs

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from ..data.load import Source
+from ..data.load import READING_OPTIONS, Source
 from ..data.mirroring import unmirrored
 from ..data.ood import load_ood
 from ..data.readers.named import DATASETS
@@ -37,6 +37,7 @@ from nes_nb.job.folder import (
     clear,
     holds,
     is_finished,
+    is_sound,
     stored_identity,
 )
 from .inputs import Inputs, capped, inputs_for, own_backbone
@@ -44,6 +45,7 @@ from .plan import planned
 from .report import write_run
 from .run import Run
 from .time_limit import SIZES, Workload, choose_sizes, measure, stored_plan
+from ..parameters import typed_path
 from ..progress import silence, tell
 from ..searchers.context import Choice, Context, Policy
 from ..searchers.methods import method_named, settings_for, without_unread
@@ -116,7 +118,14 @@ def _choose(context: Context, where: Placement) -> Choice:
 def _placement(options: dict[str, Any]) -> Placement:
     "Take the placement out of `options`."
     given = {name: options.pop(name) for name in Placement.model_fields if name in options}
-    where = checked(Placement, {name: value for name, value in given.items() if value != ""})
+    where = checked(
+        Placement,
+        {
+            name: value
+            for name, value in given.items()
+            if not (isinstance(value, str) and value == "")
+        },
+    )
     if "time_limit" in options and where.executor != "local":
         raise ValueError(
             "time_limit is met by timing this machine, so it needs executor='local'. On a cluster, "
@@ -197,7 +206,8 @@ def _begun_earlier(
     source: Source, name: str, today: Settings, where: Placement, options: dict[str, Any]
 ) -> _Call | None:
     "The call as release 0.1 took it, if that began a run."
-    if today.ops or today.loss or today.own_settings:
+    reads = any(getattr(where, option) is not None for option in READING_OPTIONS)
+    if today.ops or today.loss or today.own_settings or today.reads_layers or reads:
         return None
     own_code = bool(today.code) or (
         is_pretrained(today.backbone) and backbone_kind(today.backbone).own
@@ -207,15 +217,16 @@ def _begun_earlier(
             settings = settings_for(today.method, name, **options | {"preset": preset, "code": {}})
         except ValueError:  # that release refused this call
             continue
-        if (own_code or is_pretrained(today.backbone) or settings != today) and _may_have_begun(
-            settings, where
-        ):
-            call = _load(source, settings, where, options, released=True)
+        if _may_have_begun(settings, where):
+            try:
+                call = _load(source, settings, where, options, released=True)
+            except ValueError:  # that release could not read this source
+                return None
             if holds(call.folder, call.identity):
                 blind = " That release noticed few edits to your own code." if own_code else ""
                 warnings.warn(
                     f"{call.folder} began with the presets of nes_nb 0.1, and keeps their "
-                    f"values.{blind} For a run of today's, give a new run_dir.",
+                    f"values and its splits.{blind} For a run of today's, give a new run_dir.",
                     stacklevel=3,
                 )
                 return call
@@ -261,7 +272,7 @@ def _make(call: _Call, where: Placement, device: str, start: float) -> Run:
 
 def _run(call: _Call, where: Placement, device: str, start: float) -> Run:
     check_folder(call.folder, call.identity, where.force)
-    if where.force or not is_finished(call.folder):
+    if where.force or not (is_finished(call.folder) and is_sound(call.folder)):
         run = _make(call, where, device, start)
     elif (run := Run(call.folder)).outdated:
         warnings.warn(f"{call.folder}: {run.outdated}", stacklevel=3)
@@ -299,7 +310,7 @@ def search(
             "its backbone, as in backbone='timm/resnet18.a1_in1k'."
         )
     data = options.pop("dataset", data)  # its name in the notebooks
-    data = str(data) if isinstance(data, int) else data  # papermill's reading of a folder "2024"
+    data = typed_path(data)
     where = _placement(options)
     name = data.name if isinstance(data, Data) else data if isinstance(data, str) else ""
     options |= {"M": M, "seed": seed, "preset": preset or "quick"}
@@ -312,6 +323,7 @@ def search(
     check_frost(settings.frost_dir)
     check_outside(data, where)
     check_outside(settings.ood, where)
+    check_outside(where.like, where)
     with nullcontext() if where.progress else silence():
         start = time.perf_counter()
         tell(f"{method} with M={settings.M}, on {_describe(where, device)}.")

@@ -75,7 +75,7 @@ def share_of(data: Data, share: float) -> Data:
     if share >= 1:
         return data
     parts = some(data.train), some(data.val), some(data.test)
-    return Data(data.name, data.classes, *parts, data.notes, findings=data.findings)
+    return Data(data.name, data.classes, *parts, data.notes, None, data.findings, data.bits)
 
 
 def _images(data: Data) -> int:

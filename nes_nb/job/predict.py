@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..data.images import as_images
 from ..data.readers.decoding import read_chunks
-from ..data.readers.folders import list_images
+from ..data.readers.walk import list_images
 from ..ensemble.model import Ensemble
 from ..files import atomic
-from ..plots.style import panels
+from ..plots.classes import drawable, plot_gallery
 from ..progress import progress
 from ..text import printable, safe_cell
 
@@ -36,7 +36,7 @@ Row = dict[str, Any]
 def _rows(model: Ensemble, files: list[Path], root: Path, **asked: Any) -> Iterator[Row]:
     size = min(max(2**24 // math.prod(model.shape), 1), 256)
     with progress("Predicting", len(files)) as bar:
-        for chunk in read_chunks(files, model.shape, size):
+        for chunk in read_chunks(files, model.shape, size, model.bits):
             found: dict[int, Any] = {row: {"error": why} for row, why in chunk.unreadable.items()}
             if chunk.rows:
                 answers = model.uncertainty(chunk.images, **asked).to_dict("records")
@@ -56,12 +56,15 @@ class FolderPredictions:
     set_sizes: Counter[int] = field(default_factory=Counter)
     unreadable: dict[str, str] = field(default_factory=dict)  # file and cause
     least_certain: list[Row] = field(default_factory=list)  # by entropy, the highest first
+    threshold: float | None = None  # the confidence to answer from
+    answered: int = 0
 
     def add(self, row: Row, keep: int) -> None:
         if "error" in row:
             self.unreadable[row["file"]] = row["error"]
             return
         self.counts[row["prediction"]] += 1
+        self.answered += row.get("answer") == "yes"
         if "prediction_set" in row:
             self.set_sizes[len(row["prediction_set"])] += 1
         ranked = sorted([*self.least_certain, row], key=lambda one: -one["entropy"])
@@ -69,10 +72,10 @@ class FolderPredictions:
 
     def table(self) -> "pd.DataFrame":
         "The least certain images, numbered as in `plot_least_certain`."
-        import pandas as pd
+        from nes_nb.frames import TextFrame
 
         rows = [row | {"file": printable(row["file"])} for row in self.least_certain]
-        return pd.DataFrame(rows, range(1, len(rows) + 1)).filter(regex=r"^(?!p\()")
+        return TextFrame(rows, range(1, len(rows) + 1)).filter(regex=r"^(?!p\()")
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, _summary(self)))
@@ -97,6 +100,10 @@ def _summary(found: FolderPredictions) -> list[str]:
         lines.append(
             f"Prediction sets: {sizes[1]:,} with one class, {total - sizes[0] - sizes[1]:,} with "
             f"several and {sizes[0]:,} empty."
+        )
+    if found.threshold is not None:
+        lines.append(
+            f"{found.answered:,} reach the confidence of {found.threshold:.4f} to answer from."
         )
     if found.unreadable:
         lines.append(f"{len(found.unreadable):,} file(s) cannot be read. See the column 'error':")
@@ -135,16 +142,26 @@ def predict_folder(
     probabilities: bool = False,  # add a column for each class
     keep: int = 12,  # least certain images to remember
     overwrite: bool = False,
+    by_class: bool = False,  # sets with that coverage for each class
+    error: float | None = None,  # add a column that marks the answers which keep to this error
 ) -> FolderPredictions:
     "Write the model's answer and its uncertainty for every image to a CSV."
-    asked: dict[str, Any] = {"coverage": coverage, "probabilities": probabilities}
-    columns = ["file", *model.uncertainty([[0]], **asked), "error"]  # this also checks `asked`
+    asked: dict[str, Any] = {
+        "coverage": coverage,
+        "probabilities": probabilities,
+        "by_class": by_class,
+    }
+    columns = ["file", *model.uncertainty([[0]], **asked)]  # this also checks `asked`
+    least = None if error is None else model.threshold_for(error).confidence
+    columns += ["error"] if least is None else ["answer", "error"]
     path, (root, files) = _target(output, overwrite), _listing(images)
-    found = FolderPredictions(path, root)
+    found = FolderPredictions(path, root, threshold=least)
     with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(safe_cell, columns))
         for row in _rows(model, files, root, **asked):
+            if least is not None and "confidence" in row:
+                row["answer"] = "yes" if row["confidence"] >= least else "no"
             writer.writerow(safe_cell(row.get(column, "")) for column in columns)
             found.add(row, keep)
         if not found.counts:
@@ -153,24 +170,11 @@ def predict_folder(
     return found
 
 # %% ../../nbs/api/job/predict.ipynb #ae749e09
-def _short(text: str) -> str:
-    from matplotlib.font_manager import FontProperties, findfont, get_font
-
-    font = get_font(findfont(FontProperties()))
-    text = "".join(
-        letter if font.get_char_index(ord(letter)) else "?" for letter in printable(text)
-    )
-    return text if len(text) <= 19 else f"{text[:6]}…{text[-12:]}"
-
-
 def plot_least_certain(found: FolderPredictions, model: Ensemble) -> list["Axes"]:
     "The images of highest entropy, each with its file, prediction and confidence."
     rows = found.least_certain
-    axes = panels(len(rows), columns=6, size=(1.6, 1.85)) if rows else []
-    for number, (ax, row) in enumerate(zip(axes, rows, strict=True), 1):
-        (image,) = as_images(found.root / row["file"], model.shape)
-        ax.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy())
-        title = f"{_short(row['file'])}\n{_short(row['prediction'])}, {row['confidence']:.0%}"
-        ax.set_title(f"{number}. {title}", size=8, parse_math=False, usetex=False)
-        ax.set_axis_off()
-    return axes
+    images = [as_images(found.root / row["file"], model.shape, model.bits)[0] for row in rows]
+    captions = [
+        (row["file"], f"{drawable(row['prediction'])}, {row['confidence']:.0%}") for row in rows
+    ]
+    return plot_gallery(images, captions)

@@ -7,6 +7,7 @@ __all__ = ['write_run']
 
 # %% ../../nbs/api/job/report.ipynb #15e20bf9
 import math
+import os
 import platform
 from functools import partial
 from pathlib import Path
@@ -17,8 +18,10 @@ import torch
 from torch import Tensor
 
 import nes_nb
+from ..data.images import fitted_size, resize
 from ..data.shift import frost_note
 from ..data.splits import Data, Split
+from ..ensemble.by_class import confusion
 from ..ensemble.calibration import temperature_note
 from ..ensemble.metrics import average, reliability
 from ..ensemble.model import Ensemble, save
@@ -34,7 +37,9 @@ from nes_nb.files import (
     write_tensors,
 )
 from .control import Control, compare
-from .run import PREDICTIONS, Run
+from .run import MISTAKES, PREDICTIONS, Run
+from .suspects import IMAGES
+from .trust import warnings_of
 from ..progress import progress
 from ..searchers.context import Choice, Context, by_backbone
 from ..searchers.cost import mean_seconds
@@ -58,6 +63,8 @@ def _curves(
         "calibrated_reliability": reliability(calibrated, labels, bins),
         "risk_coverage": risk_coverage(calibrated, labels, points=100),
     }
+    counts = confusion(calibrated, labels)
+    curves["confusion"] = [[*at, int(counts[tuple(at)])] for at in counts.nonzero().tolist()]
     if outside is not None:
         edges = np.linspace(0, math.log(test.shape[2]), 31)
         curves["entropy"] = {"edges": edges.tolist()}
@@ -78,7 +85,7 @@ def _evaluate(
 
     test, labels = _logits(context, choice, data.test), data.test.labels
     outside = None if ood is None else _logits(context, choice, ood)
-    found = assess(readout, test, labels, outside, bins)
+    found = assess(readout, test, labels, outside, bins, data.classes)
     metrics: dict[str, Any] = {"val": on(data.val), "test": found.pop("plain")} | found
     if context.settings.shift:
         with progress("Evaluating under shift", 6) as bar:
@@ -105,6 +112,7 @@ def _notes(context: Context) -> list[str]:
     notes = [*data.notes, *context.trace.get("notes", [])]
     if (brightest := int(data.train.images.max())) < 32:
         notes.append(f"The images are almost black: no value is above {brightest} of 255.")
+        notes.append("If they use few of their 16 bits, scale them to 8 bits first.")
     for split in (data.val, data.test):
         if absent := len(data.classes) - len(split.labels.unique()):
             notes.append(f"{absent} of the classes have no image in the {split.name} split.")
@@ -115,6 +123,8 @@ def _notes(context: Context) -> list[str]:
         notes.append(f"The search stopped after epoch {last}, with the cells of epoch {epoch}.")
     if len({str(record["hardware"]) for record in records if "hardware" in record}) > 1:
         notes.append("The seconds add up work from different hardware or thread counts.")
+    if s.balanced:
+        notes.append("The probabilities are those for equally common classes, by class_weight.")
     if s.shift:
         notes.append(frost_note(s.frost_dir))
     return notes
@@ -150,6 +160,31 @@ def _save_predictions(path: Path, logits: Tensor, readout: Readout, data: Data) 
             classes=data.classes,
             format=FORMAT,
         )
+
+# %% ../../nbs/api/job/report.ipynb #afeb93a3
+def _save_mistakes(folder: Path, log_probs: Tensor, test: Split) -> list[dict[str, Any]]:
+    top, predicted = log_probs.max(1)
+    order = top.argsort(descending=True, stable=True)
+    worst = order[predicted[order] != test.labels[order]][:12]
+    if not len(worst):
+        return []
+    images, names = test.images[worst], test.image_names()
+    size = fitted_size((images.shape[2], images.shape[3]), min(128, max(images.shape[2:])))
+    write_tensors(folder / MISTAKES, {"images": resize(images, size)})
+    return [
+        {"image": names[row], "label": int(test.labels[row])}
+        | {"predicted": int(predicted[row]), "confidence": top[row].exp().item()}
+        for row in worst.tolist()
+    ]
+
+
+def _save_names(context: Context, folder: Path) -> None:
+    data, described = context.data, context.settings.pretrained
+    if described and described.frozen:
+        context.workers.running.share()
+        names = {split.name: split.image_names() for split in (data.train, data.val, data.test)}
+        store = os.path.relpath(context.store.folder.resolve(), folder.resolve())
+        write_json(folder / IMAGES, {"store": store, **names})
 
 # %% ../../nbs/api/job/report.ipynb #da6752a6
 def _footprint(model: Ensemble, folder: Path, image: Tensor) -> dict[str, float]:
@@ -188,7 +223,7 @@ def write_run(
     # First, because training dropped weights again can renew the stored predictions
     trained = {member: trained_network(store, member) for member in choice.members}
     val = _logits(context, choice, context.data.val)
-    readout = fit_readout(val, context.data, choice.weights, s.coverage)
+    readout = fit_readout(val, context.data, choice.weights, s.coverage, s.balanced)
     evaluation = _evaluate(context, choice, readout, ood)
     test = _logits(context, choice, context.data.test)
     if control:
@@ -197,11 +232,12 @@ def write_run(
         probe = Control("a linear probe", [choice.probe], context.jobs[choice.probe][1]["seconds"])
         evaluation["metrics"]["probe"] = compare(context, probe, readout.log_probs(test))
     networks = share_frozen([trained[member] for member in choice.members])
-    model = Ensemble(
-        networks, context.data.classes, choice.weights, readout.temperature, readout.conformal
-    )
+    fitted = choice.weights, readout.temperature, readout.conformal
+    model = Ensemble(networks, context.data.classes, *fitted, context.data.bits)
     save(model, folder)
     _save_predictions(folder / PREDICTIONS, test, readout, context.data)
+    context.trace["mistakes"] = _save_mistakes(folder, readout.log_probs(test), context.data.test)
+    _save_names(context, folder)
     context.trace["training"] = [run_job(store, member)["history"] for member in trained]
     _save_supernet(context, folder)
     write_json(folder / "trace.json", context.trace)
@@ -213,6 +249,8 @@ def write_run(
         found["model"] = _footprint(model, folder, context.data.test.images[:1])
     sources = [{"hash": one.digest(), "recipe": one.recipe.model_dump()} for one in choice.members]
     result = _provenance(context, choice, readout) | found | evaluation | {"candidates": sources}
+    result["warnings"] = warnings_of(result)
+    result["notes"] = result["warnings"] + result["notes"]
     if figures:
         Run(folder, result).figures()
     write_json(folder / "result.json", result)

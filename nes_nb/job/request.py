@@ -26,6 +26,8 @@ class Request(BaseModel):
     output: Text | None = None
     overwrite: bool = False
     coverage: Annotated[Share, Field(gt=0)] | None = None
+    by_class: bool = False
+    error: Annotated[Share, Field(gt=0)] | None = None
     probabilities: bool = False
     show: Annotated[Whole, Field(le=200)] = 12
     backbone: str | None = None

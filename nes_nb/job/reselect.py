@@ -122,10 +122,12 @@ def from_store(store: Store) -> MemberSource:
         choice = by_backbone(Choice([found[n] for n in selection.members], selection.weights))
         members = choice.members
         val = torch.cat([predictions(store, member, data.val) for member in members])
-        fitted = fit_readout(val, data, choice.weights)
+        fitted = fit_readout(
+            val, data, choice.weights, balanced=all(x.recipe.balanced for x in found)
+        )
         networks = share_frozen([trained_network(store, member) for member in members])
         return Ensemble(
-            networks, data.classes, fitted.weights, fitted.temperature, fitted.conformal
+            networks, data.classes, fitted.weights, fitted.temperature, fitted.conformal, data.bits
         )
 
     names = [f"{one.digest()[:8]} {one.network.architectures[0]}" for one in found]

@@ -27,9 +27,11 @@ def class_counts(data: Data) -> "pd.DataFrame":
     "The number of images of each class in each split."
     import pandas as pd
 
+    from nes_nb.frames import TextFrame
+
     splits = {"train": data.train, "val": data.val, "test": data.test}
     counts = {k: s.labels.bincount(minlength=len(data.classes)).tolist() for k, s in splits.items()}
-    return pd.DataFrame(counts, index=pd.Index(data.classes, name="class"))
+    return TextFrame(counts, index=pd.Index(data.classes, name="class"))
 
 # %% ../../nbs/api/plots/data.ipynb #ff6e388b
 def _plot_strips(

@@ -165,7 +165,7 @@ class Differentiable(Searcher[FusedSupernet]):
         return self._objective(logits, labels)
 
     def _objective(self, logits: Tensor, labels: Tensor) -> Tensor:
-        loss = training_loss(self.recipe.loss, logits, labels)
+        loss = training_loss(self.recipe.loss, self.adjusted(logits), labels)
         return loss - self.strategy.jsd_weight * diversity(logits, self.strategy.diversity)
 
     def free(self) -> Tensor:

@@ -98,6 +98,10 @@ def thinner(name: str) -> str:
 # %% ../../nbs/api/space/backbone.ipynb #66ce2bd7
 def _blocks_and_width(name: str) -> tuple[int, int]:
     "The blocks in a group and the widening factor. The bare stem has no blocks."
+    sizes = [int(size) for size in re.findall(r"\d{1,9}", name)]
+    limit = 16_384 if name.startswith("conv-") else 2_000
+    if name.startswith(("conv-", "wrn-")) and (len(sizes) > 500 or max(sizes, default=0) > limit):
+        raise ValueError(f"The backbone {name!r:.60} is too large. Its numbers end at {limit:,}.")
     if name == "stem":
         return 0, 1
     if re.fullmatch(_PLAIN, name):

@@ -16,6 +16,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from ..parameters import NEAR
 from ..settings import Pretrained, Settings
 from .hub import check_reachable
 from .layers import Layered
@@ -33,7 +34,7 @@ def _timm(name: str, features_only: bool = True, **options: Any) -> Any:
     model = name.removeprefix("timm/")
     known = timm.list_pretrained() if "." in model else timm.list_models()
     if model not in known:
-        near = difflib.get_close_matches(model, timm.list_pretrained(), n=1)
+        near = difflib.get_close_matches(model, timm.list_pretrained(), 1, NEAR)
         hint = f" Did you mean 'timm/{near[0]}'?" if near else ""
         raise ValueError(f"timm has no model {model!r}.{hint} See timm.list_pretrained().")
     return timm.create_model(model, features_only=features_only, **options)

@@ -122,7 +122,7 @@ def fine_tuned(cache: Cache, seconds: float, seed: int) -> Scores:
             with mixed():
                 loss = F.cross_entropy(network(images)[0], labels)
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimizer.step()
     with mixed():
         val, test = (predict_logits(network, x.images, 32).float() for x in (data.val, data.test))
@@ -138,22 +138,24 @@ def rival_scores(
     dataset: str, seed: int, wanted: Collection[str], **options: Any
 ) -> Iterator[tuple[str, Scores]]:
     "The scores of those of the `RIVALS` that are `wanted`. The options are those of `fit`."
-    options = {"store_dir": "runs/store", "seed": seed, "figures": False} | options
+    options = {"store_dir": "runs/store", "seed": seed, "figures": False, **options}
     run = fit(dataset, **options)
     s = checked(Settings, run.settings)
     where = checked(Placement, {k: v for k, v in options.items() if k in Placement.model_fields})
     assert s.pretrained and where.store_dir
     data = inputs_for(dataset, s, where, "train_size" in options).data
     cache = Store(where.store_dir, data, where.device).cache(s.pretrained)
-    same = {"backbone_size": max(s.pretrained.size), "epochs": s.epochs, "threads": s.threads}
-    random = partial(search, dataset, "nes-rs", s.M, space="transfer", pool_size=s.M)
+    same: dict[str, Any] = {
+        "backbone_size": max(s.pretrained.size),
+        "epochs": s.epochs,
+        "threads": s.threads,
+    }
+    same |= {"M": s.M, "pool_size": s.M, "space": "transfer"}
     work: dict[str, Callable[[], Scores]] = {
         "fit": lambda: run_scores(run, cache),
         "probe": lambda: linear_probe(cache),
         "best head": lambda: run_scores(fit(dataset, **options | {"M": 1}), cache),
-        "random heads": lambda: run_scores(
-            random(**{k: v for k, v in options.items() if k != "M"} | same), cache
-        ),
+        "random heads": lambda: run_scores(search(dataset, "nes-rs", **options | same), cache),
         "fine-tuned": lambda: fine_tuned(cache, sum(run.result["seconds"].values()), seed),
     }
     for name in wanted:

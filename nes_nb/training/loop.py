@@ -127,6 +127,7 @@ class Learner(Generic[Net]):
 
     def __init__(self, net: Net, split: Examples, recipe: Recipe, device: torch.device) -> None:
         self.split, self.recipe, self.device = split.to(device), recipe, device
+        self.counts = self.split.labels.bincount()
         self.adopt(net)
 
     def adopt(self, net: Net) -> None:
@@ -161,11 +162,19 @@ class Learner(Generic[Net]):
         logits: Tensor = self.net(images)
         return logits
 
+    def adjusted(self, logits: Tensor) -> Tensor:
+        "The logits that the loss is given. For balanced classes, they include each class's share."
+        if not self.recipe.balanced:
+            return logits
+        counts = nn.functional.pad(self.counts, (0, logits.shape[-1] - len(self.counts)))
+        return logits + counts.clamp(min=1).log()
+
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         "Learn from one batch, and return its loss without waiting for the device."
         recipe = self.recipe
         with autocast(self.device):
-            loss = training_loss(recipe.loss, self.logits(images), labels, recipe.label_smoothing)
+            logits = self.adjusted(self.logits(images))
+            loss = training_loss(recipe.loss, logits, labels, recipe.label_smoothing)
         self.descend(loss)
         return loss.detach()
 

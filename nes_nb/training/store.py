@@ -292,7 +292,7 @@ def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     if not logits.isfinite().all():
         raise Diverged("The trained network predicts NaN. The likely cause is too high an lr.")
     if isinstance(head := net.heads[0], TransferHead):
-        rows = data.selection_rows
+        rows = data.choosing_rows(candidate.recipe.balanced)
         head.temperature.fill_(fit_temperature(average(logits)[rows], data.val.labels[rows]))
         logits = _predict(store, candidate, net, data.val)
     earlier = _sound(read_tensors, folder / "val.safetensors", "logits")
@@ -365,7 +365,7 @@ def predictions(store: Store, candidate: Candidate, split: Split, name: str = "l
 # %% ../../nbs/api/training/store.ipynb #d2dd7fac
 def validation_pool(store: Store, candidates: Sequence[Candidate], val: Split) -> Pool:
     "The candidates' predictions on the selection rows of `val`, which is clean or shifted."
-    rows = store.data.selection_rows
+    rows = store.data.choosing_rows(all(one.recipe.balanced for one in candidates))
     true = torch.stack(
         [predictions(store, c, val, "true").index_select(0, rows) for c in candidates]
     )

@@ -50,7 +50,8 @@ def test_every_form_gives_the_folders_dataset(tmp_path):
     for source in sources:
         assert load(source, reading).fingerprint == wanted.fingerprint
     grey = load(TensorDataset(NCHW[:, 0], LABELS))
-    assert grey.shape == (1, 9, 7) and torch.equal(grey.test.images, wanted.test.images[:, :1])
+    assert grey.shape == (1, 9, 7)
+    assert grey.fingerprint == load((NCHW[:, :1], LABELS)).fingerprint
 
 
 def test_mixed_sizes_are_fitted_as_in_a_folder(tmp_path):

@@ -28,7 +28,9 @@ def test_threads_give_the_pixels_of_single_files_in_order(shape, tmp_path, monke
     paths[8].unlink()
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(
-        decoding, "read_image", lambda file: seen.add(threading.get_ident()) or read_image(file)
+        decoding,
+        "read_image",
+        lambda file, bits: seen.add(threading.get_ident()) or read_image(file),
     )
     found = list(read_chunks(paths, shape, size=4))
     assert [chunk.rows for chunk in found] == [[0, 1, 2, 3], [5, 6, 7], []] and len(seen) > 1
@@ -41,7 +43,7 @@ def test_threads_give_the_pixels_of_single_files_in_order(shape, tmp_path, monke
 def test_thumbnails_get_threads_only_on_a_slow_drive(wait, alone, tmp_path, monkeypatch):
     paths, seen = [tmp_path / name for name in pictures(tmp_path, 12)], {}
 
-    def read(file):
+    def read(file, bits):
         seen[int(file.stem)] = threading.current_thread()
         return read_image(file)
 

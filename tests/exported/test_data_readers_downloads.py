@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -33,13 +33,15 @@ def test_each_place_wins_over_the_later_ones(tmp_path):
 
 def test_a_download_is_verified_and_made_once(tmp_path):
     (source := tmp_path / "part").write_text("abd")
-    dataset = replace(TOY, urls={source.as_uri(): MD5_OF_ABC})
-    with pytest.raises(FileNotFoundError, match="MD5.*Fetch file:.*Put the files in .*env.toy"):
-        locate(dataset, None)
-    assert not list((tmp_path / "env/toy").iterdir())
-    source.write_text("abc")
-    copy = locate(dataset, None)
-    source.unlink()
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        dataset = replace(TOY, urls={f"http://127.0.0.1:{server.server_port}/part": MD5_OF_ABC})
+        with pytest.raises(FileNotFoundError, match="MD5.*Fetch http:.*Put the files in .*env.toy"):
+            locate(dataset, None)
+        assert not list((tmp_path / "env/toy").iterdir())
+        source.write_text("abc")
+        copy = locate(dataset, None)
+        server.shutdown()
     assert locate(dataset, None) == copy and (copy / "part").read_text() == "abc"
 
 
@@ -48,11 +50,14 @@ def test_broken_and_silent_servers_leave_no_file(tmp_path, monkeypatch):
         def do_GET(self):
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 100\r\n\r\nabc")
 
+        do_HEAD = do_GET
+
     with HTTPServer(("127.0.0.1", 0), Cut) as server:
-        dataset = replace(TOY, urls={f"http://127.0.0.1:{server.server_port}/part": None})
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        with pytest.raises(FileNotFoundError, match="ended after 3 of 100 bytes"):
+        dataset = replace(TOY, urls={f"http://127.0.0.1:{server.server_port}/part": "0" * 32})
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with pytest.raises(FileNotFoundError, match="MD5 sum is not"):
             locate(dataset, None)
+        server.shutdown()
         monkeypatch.setattr(copies, "_TIMEOUT", 0.05)
         with pytest.raises(FileNotFoundError, match="timed out"):
             locate(dataset, None)

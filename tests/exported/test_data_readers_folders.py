@@ -127,7 +127,9 @@ def test_the_cache_follows_the_folder(tmp_path, monkeypatch):
     def decoded(**options):
         wanted, names = read_folder(root, **options).fingerprint, []
         with monkeypatch.context() as patch:
-            patch.setattr(decoding, "read_image", lambda file: names.append(file) or read(file))
+            patch.setattr(
+                decoding, "read_image", lambda file, bits: names.append(file) or read(file)
+            )
             assert read_folder(root, cache_dir=cache, **options).fingerprint == wanted
         return [name.removeprefix(f"{root}/") for name in names]
 
@@ -151,7 +153,7 @@ def test_the_cache_follows_the_folder(tmp_path, monkeypatch):
         (["train", "test"], "no class folders"),
         (["train/a", "train/b", "test"], "test has no class folders"),
         (["pets/a", "pets/b"], "one class pets"),
-        (["train/a", "train/b", "test/B"], "not in train: B"),
+        (["train/a", "train/b", "test/B"], "not in train: 'B'"),
         (["val/a", "test/a"], "Expected one train"),
         (["train/a", "train/b", "val/a", "valid/a"], "at most one"),
         (["a", "b", "c/.hidden"], "c hold no images"),

@@ -2,7 +2,9 @@
 
 import pytest
 
-from nes_nb.data.readers.sheets import read_rows
+from nes_nb.data.readers.listing import Reading
+from nes_nb.data.readers.paths import Nearby
+from nes_nb.data.readers.sheets import read_rows, table_entries
 
 
 WANTED = [("a b.jpg", "007"), ("d/b.PNG", "NA"), ("c.jpg", "café, noir"), ("#e.jpg", "7.0")]
@@ -46,19 +48,27 @@ def test_the_encoding_does_not_matter(encoding, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "label, encoding", [("кошка", "cp1251"), ("猫", "cp932"), ("狗", "gbk"), ("café", "mac_roman")]
+    ("labels", "encoding"),
+    [
+        ("кошка собака", "cp1251"),
+        ("正常な製品 傷のある製品", "cp932"),
+        ("正常 划痕 裂纹 污点", "gbk"),
+        ("Möwe Bär", "cp1252"),
+    ],
 )
-def test_a_code_page_is_settled_by_the_files_or_refused(label, encoding, tmp_path):
-    text = f"path,label\n{label}/1.jpg,{label}\n"
-    with pytest.raises(ValueError, match="line 2.*Save it as UTF-8"):
-        read(tmp_path, text, encoding)
-    (tmp_path / label).mkdir()
-    assert read(tmp_path, text, encoding)[0].label == label
+def test_a_code_page_is_detected_and_named_and_can_be_overruled(labels, encoding, tmp_path):
+    labels = labels.split() * 20
+    text = "path,label\n" + "".join(f"{n}.jpg,{label}\n" for n, label in enumerate(labels))
+    assert [row.label for row in read(tmp_path, text, encoding)] == labels
+    assert "set encoding" in read_rows(tmp_path / "t.csv")[1]
+    (tmp_path / "t.csv").write_bytes(b"a.jpg,\x8e\n")
+    rows, notes = table_entries(tmp_path / "t.csv", Nearby(tmp_path), Reading(encoding="mac_roman"))
+    assert rows[0].label == "é" and notes[0].endswith("read as mac_roman.")
 
 
 def test_the_note_names_the_columns_that_were_ignored(tmp_path):
-    (tmp_path / "t.csv").write_text("name,label,is_valid\na.jpg,x,True\n")
-    assert read_rows(tmp_path / "t.csv")[1].endswith("'label', and ignored 'is_valid'.")
+    (tmp_path / "t.csv").write_text("name,label,is_blurred\na.jpg,x,True\n")
+    assert "'label', and ignored 'is_blurred'." in read_rows(tmp_path / "t.csv")[1]
 
 
 def test_splits_are_found_by_name_or_by_value(tmp_path):
@@ -73,7 +83,8 @@ def test_splits_are_found_by_name_or_by_value(tmp_path):
         ("", "no rows of images"),
         ("path,label\n", "no rows of images"),
         ("path\na b.jpg\n", "labels are in no column"),
-        ("path,cat,dog\na.jpg,0,1\n", "labels could be in cat, dog"),
+        ("path,cat,dog\na.jpg,0,1\nb.jpg,1,1\n", "line 3 marks cat, dog.*not supported"),
+        ("path,cat,dog\na.jpg,0,1\nb.jpg,0,0\n", "line 3 has no label"),
         ("path,label,Label\na.jpg,x,y\n", "labels could be in label, Label"),
         ("left,right,label\na.jpg,b.jpg,x\n", "paths could be in left, right"),
         ("path,label\n\na.jpg,x\nb.jpg,\n", "line 4 has no label"),

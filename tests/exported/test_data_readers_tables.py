@@ -81,8 +81,8 @@ def test_a_split_column_is_obeyed(photos):
         return read_table(photos / "t.tsv", Reading())
 
     data = split(FILES[0])
-    assert data.test.images.unique().tolist() == [0] and (len(data.train), len(data.val)) == (7, 2)
-    twins = split(*FILES[:5]).findings  # of the four in train too, one is held out as val
-    assert len(twins) == 3 and all(twin.image == twin.detail for twin in twins)
+    assert data.test.images.unique().tolist() == [0] and len(data.train) + len(data.val) == 9
+    twins = split(*FILES[:5]).findings  # four are in train or val too
+    assert len(twins) == 4 and all(twin.image == twin.detail for twin in twins)
     with pytest.raises(ValueError, match=r"not in train: '1' \(test, line 10\)"):
         split(FILES[0], label="1")

@@ -36,3 +36,28 @@ def test_spaces_and_accents_do_not_hide_a_slip():
     for names in (["cat", "cat "], ["caf\xe9", "cafe\u0301"]):
         data = Data("toy", names, shades([1, 2], [0, 1]), shades([4], [0]), shades([5], [1]))
         assert "look alike" in review(data).notes[0]
+
+
+def test_copies_between_val_and_test_and_second_labels_are_found():
+    train, val = shades([1, 2, 1, 2], [0, 1, 1, 1]), shades([5, 6], [0, 1])
+    found = review(Data("toy", ["a", "b"], train, val, shades([6], [1]))).findings
+    assert [one.problem for one in found] == [
+        "test image also in val",
+        "train image has two labels",
+    ]
+    assert found[0].detail == "val[1]" and {found[1].image, found[1].detail} == {
+        "train[0]",
+        "train[2]",
+    }
+
+
+def test_lists_of_labels_are_pointed_out_and_plain_names_are_not():
+    def noted(*names):
+        split = shades([1, 2, 3], [0, 1, 2])
+        return "several labels" in " ".join(
+            review(Data("toy", [*names], split, split, split)).notes
+        )
+
+    assert noted("ash", "ash|elm", "oak") and noted("haze", "haze water", "water")
+    assert noted("['a', 'b']", "['a']", "['c']") and noted("1", "1,2", "2")
+    assert not noted("red wine", "white wine", "wine") and not noted("tench, fish", "fish", "C++")

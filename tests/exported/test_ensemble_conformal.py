@@ -51,3 +51,13 @@ def test_sets_may_be_empty_or_hold_everything():
 def test_a_bad_coverage_is_explained(coverage):
     with pytest.raises(ValueError, match="between 0 and 1"):
         Conformal((1.0,)).threshold(coverage)
+
+
+def test_sets_by_class_cover_a_rare_class_that_plain_sets_miss():
+    rng = np.random.default_rng(0)
+    labels = (rng.random(40_000) < 0.04).astype(int)
+    logits = np.stack([np.zeros(40_000), rng.normal(labels - 3.0)], 1)
+    fitted, rare = fit_conformal(logits[:20_000], labels[:20_000]), labels[20_000:] == 1
+    assert fitted.sets(logits[20_000:])[rare, 1].double().mean() < 0.1
+    sets = fitted.sets(logits[20_000:], by_class=True).double()
+    assert [sets[~rare, 0].mean(), sets[rare, 1].mean()] == pytest.approx([0.9, 0.9], abs=0.04)

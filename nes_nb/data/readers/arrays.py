@@ -8,7 +8,7 @@ __all__ = ['label_values', 'is_examples', 'read_examples']
 # %% ../../../nbs/api/data/readers/arrays.ipynb #cacec414
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from ..holdout import pixel_key
 from nes_nb.data.images import (
     MixedSizes,
     as_array_or_list,
@@ -27,16 +28,30 @@ from nes_nb.data.images import (
     converted,
     pixel_scale,
 )
-from ..mapped import SMALL, cache_folder, gather, per_chunk
-from .folders import split_named
+from ..mapped import SMALL, cache_folder, chunks, gather, per_chunk
 from .items import Part, read_items
-from .listing import Listing, Reading, read_listing, resize_notes, skipped_notes
+from nes_nb.data.readers.listing import (
+    Entry,
+    Reading,
+    draw_splits,
+    group_names,
+    listing_of,
+    read_listing,
+    resize_notes,
+    skipped_notes,
+)
+from .walk import split_named
 from ..review import listed, review
-from ..splits import Data, Split, check_classes, complete_splits
+from ..splits import Data, Split, check_classes
 
 # %% ../../../nbs/api/data/readers/arrays.ipynb #547ca346
 def label_values(labels: Any) -> list[Any]:
     given = np.asarray(labels.tolist() if isinstance(labels, Tensor) else labels, dtype=object)
+    lists = given.ndim == 1 and any(isinstance(v, list | tuple | set) for v in given)
+    if lists or (given.ndim == 2 and ((given == 1).sum(1) > 1).any()):
+        raise ValueError(
+            "Several labels for one image are not supported. Give each image one class."
+        )
     if given.ndim == 0 or given.size != len(given):
         raise ValueError(
             f"Got labels of shape {given.shape}. Expected one class for each image. "
@@ -81,10 +96,10 @@ def _number(
 
 # %% ../../../nbs/api/data/readers/arrays.ipynb #1bf3f0ec
 def _from_array(array: NDArray[Any], reading: Reading) -> tuple[Tensor, Path | None]:
-    if array.ndim not in (3, 4):
+    if array.ndim not in (3, 4) or (array.ndim == 4 and not {1, 3, 4} & {*array.shape[1::2]}):
         raise ValueError(
-            f"Got images of shape {array.shape}. Expected (N, C, H, W), (N, H, W, C) or (N, H, W). "
-            "Reshape flattened images."
+            f"Got images of shape {array.shape}. Expected (N, C, H, W), (N, H, W, C) or (N, H, W), "
+            "with 1, 3 or 4 channels. Reshape flattened images, and take slices of volumes."
         )
     array = array[:, None] if array.ndim == 3 else array  # a dataset is never one colour image
     scale, step = pixel_scale(array), per_chunk(array.shape[1:])
@@ -95,7 +110,7 @@ def _from_array(array: NDArray[Any], reading: Reading) -> tuple[Tensor, Path | N
 
 
 def _part(source: Any, name: str, reading: Reading, size: tuple[int, int] | None) -> Part:
-    if isinstance(source, Dataset):
+    if not _is_pair(source):
         return read_items(source, name, reading, size)
     images, labels = source
     if isinstance(images, np.ndarray):
@@ -107,7 +122,8 @@ def _part(source: Any, name: str, reading: Reading, size: tuple[int, int] | None
             _check_count(len(images), len(labels))
             return read_items(list(zip(images, labels, strict=True)), name, reading, size)
     _check_count(len(pixels), len(labels))
-    return Part(pixels, labels, scratch, sizes={(pixels.shape[2], pixels.shape[3])})
+    sizes, keys = {(pixels.shape[2], pixels.shape[3])}, [*map(pixel_key, pixels)]
+    return Part(pixels, labels, scratch, sizes=sizes, rows=[*range(len(pixels))], keys=keys)
 
 
 def _check_count(images: int, labels: int) -> None:
@@ -116,7 +132,7 @@ def _check_count(images: int, labels: int) -> None:
 
 # %% ../../../nbs/api/data/readers/arrays.ipynb #4de67570
 def _are_paths(source: Any) -> bool:
-    images = None if isinstance(source, Dataset) else source[0]
+    images = source[0] if _is_pair(source) else None
     return isinstance(images, list) and all(isinstance(i, str | os.PathLike) for i in images)
 
 
@@ -124,17 +140,32 @@ def _from_paths(name: str, sources: dict[str, Any], reading: Reading) -> Data:
     for paths, labels in sources.values():
         _check_count(len(paths), len(labels))
     classes, numbered = _number({key: labels for key, (_, labels) in sources.items()}, {})
-    files = [os.fspath(path) for paths, _ in sources.values() for path in paths]
-    parts = torch.arange(len(files)).split([len(labels) for labels in numbered.values()])
-    rows, labels = dict(zip(numbered, parts, strict=True)), torch.cat(list(numbered.values()))
-    source = f"paths under {Path(os.path.commonprefix(files) + 'x').absolute().parent}"
-    return read_listing(Listing(name, source, Path.cwd(), classes, files, labels, rows), reading)
+    entries = [
+        Entry(os.fspath(path), classes[label], key)
+        for key, (paths, _) in sources.items()
+        for path, label in zip(paths, numbered[key].tolist(), strict=True)
+    ]
+    if reading.groups is not None and not isinstance(reading.groups, str):
+        groups = group_names(reading.groups, [*map(len, numbered.values())])
+        entries = [one._replace(group=group) for one, group in zip(entries, groups, strict=True)]
+    shared = os.path.commonprefix([one.path for one in entries])
+    source = f"paths under {Path(shared + 'x').absolute().parent}"
+    listing = listing_of(name, source, Path.cwd(), entries, (), reading.groups, classes)
+    return read_listing(listing, reading)
 
 # %% ../../../nbs/api/data/readers/arrays.ipynb #9a41bfa5
+def _is_pair(source: object) -> bool:
+    listlike = isinstance(source, Sequence) and not isinstance(source, str | Dataset)
+    return listlike and isinstance(source, Sized) and len(source) == 2
+
+
 def is_examples(source: object) -> bool:
-    "Whether this is a `Dataset` or a pair (images, labels)."
-    pair = isinstance(source, Sequence) and not isinstance(source, str) and len(source) == 2
-    return pair or isinstance(source, Dataset)
+    "Whether this is a pair (images, labels), a `Dataset`, or anything with a length and items."
+    if isinstance(source, str | bytes | Mapping | np.ndarray | Tensor):
+        return False
+    return isinstance(source, Dataset) or (
+        isinstance(source, Sized) and hasattr(source, "__getitem__")
+    )
 
 
 def _by_split(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,17 +175,52 @@ def _by_split(given: Mapping[str, Any]) -> dict[str, Any]:
         kinds = listed(f"{key!r}: {type(source).__name__}" for key, source in given.items())
         raise ValueError(
             f"Got the splits {{{kinds}}}. Expected train, and at most one each of val and test, "
-            "each a pair (images, labels) or a torch Dataset."
+            "all pairs (images, labels) and datasets, or all tables."
         )
     sources = {key: found[key] for key in ("train", "val", "test") if key in found}
     return {
-        key: source
-        if isinstance(source, Dataset)
-        else (as_array_or_list(source[0]), label_values(source[1]))
+        key: (as_array_or_list(source[0]), label_values(source[1])) if _is_pair(source) else source
         for key, source in sources.items()
     }
 
 # %% ../../../nbs/api/data/readers/arrays.ipynb #ebb21c9b
+def _places(split: str, part: Part) -> NDArray[Any]:
+    return np.array([f"{split}[{row}]" for row in part.rows], dtype=object)
+
+
+def _groups(parts: dict[str, Part], given: Any) -> list[str] | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        if not any(found := [str(group) for part in parts.values() for group in part.groups]):
+            raise ValueError(
+                f"groups is {given!r}, but these images have no columns or paths. Give an array."
+            )
+        return found
+    counts = [len(part.rows) + len(part.unreadable) for part in parts.values()]
+    names, starts = group_names(given, counts), np.cumsum([0, *counts])
+    return [
+        names[start + row]
+        for start, part in zip(starts, parts.values(), strict=False)
+        for row in part.rows
+    ]
+
+
+def _completed(
+    splits: dict[str, Split], parts: dict[str, Part], classes: list[str], reading: Reading
+) -> tuple[list[Split], list[str]]:
+    "Train, val and test, of which those that are missing are held out, with notes."
+    labels = torch.cat([split.labels for split in splits.values()])
+    given = dict(
+        zip(splits, torch.arange(len(labels)).split([*map(len, splits.values())]), strict=True)
+    )
+    keys, train = [key for part in parts.values() for key in part.keys], splits["train"]
+    roster = labels, given, classes, keys, _groups(parts, reading.groups)
+    rows, notes = draw_splits(*roster, reading, chunks(train.images))
+    whole = {key: split for key, split in splits.items() if key != "train" or len(splits) == 3}
+    return [whole[key] if key in whole else train.take(some) for key, some in rows.items()], notes
+
+
 def read_examples(
     name: str,
     given: Mapping[str, Any],  # a pair or a `Dataset` for each split
@@ -165,7 +231,7 @@ def read_examples(
     sources = _by_split(given)
     if all(map(_are_paths, sources.values())):
         return _from_paths(name, sources, reading)
-    if not any(isinstance(source, Dataset) for source in sources.values()):
+    if all(map(_is_pair, sources.values())):
         _number({key: labels for key, (_, labels) in sources.items()}, {"train": names})
     parts = {"train": _part(sources.pop("train"), "train", reading, None)}
     _, _, height, width = parts["train"].images.shape
@@ -179,10 +245,16 @@ def read_examples(
     )
     shape = (max(part.images.shape[1] for part in parts.values()), height, width)
     splits = {
-        k: Split(k, converted(part.images, shape, part.scratch), labels[k], part.scratch)
+        k: Split(
+            k,
+            converted(part.images, shape, part.scratch),
+            labels[k],
+            part.scratch,
+            _places(k, part),
+        )
         for k, part in parts.items()
     }
-    data = complete_splits(name, classes, **splits)
-    data = review(replace(data, notes=(*skipped, *data.notes), findings=tuple(lost)))
+    (train, val, test), held = _completed(splits, parts, classes, reading)
+    data = review(Data(name, classes, train, val, test, (*skipped, *held), findings=tuple(lost)))
     sizes = {size for part in parts.values() for size in part.sizes}
     return replace(data, notes=(*data.notes, *resize_notes(sizes, (height, width))))

@@ -22,6 +22,7 @@ import PIL
 import torch
 from torch import Tensor
 
+from ..holdout import pixel_key
 from ..images import read_image, resize, with_channels
 from ..mapped import gather, open_images, per_chunk, write_images
 from ...progress import progress
@@ -36,29 +37,38 @@ class Chunk(NamedTuple):
     unreadable: dict[int, str]  # the positions of the other files, with the cause
 
 
-def _decode(file: str | Path, shape: tuple[int, int, int]) -> tuple[Tensor, list[int]] | str:
+def _decode(
+    file: str | Path, shape: tuple[int, int, int], bits: int
+) -> tuple[Tensor, list[int], float] | str:
     try:
-        image = read_image(file)
+        image = read_image(file, bits)
     except FileNotFoundError:
         return "the file is missing"
     except ValueError as error:
         return str(error).removeprefix(f"{file} cannot be read as an image: ")
     fewest = with_channels(image, min(shape[0], image.shape[1]))
-    return resize(fewest, shape[1:]).expand(1, *shape), list(image.shape[1:])
+    return resize(fewest, shape[1:]).expand(1, *shape), list(image.shape[1:]), pixel_key(image)
 
 # %% ../../../nbs/api/data/readers/decoding.ipynb #c9f8976a
 def read_chunks(
     files: Sequence[str | Path],
     shape: tuple[int, int, int],  # (channels, height, width) to convert to
     size: int = 256,  # files in a chunk
+    bits: int = 16,  # that are in use in 16-bit files
 ) -> Iterator[Chunk]:
     "The images in `files`, in order, with the pixels that `as_images` gives."
+    return (chunk for chunk, _ in _with_keys(files, shape, size, bits))
+
+
+def _with_keys(
+    files: Sequence[str | Path], shape: tuple[int, int, int], size: int, bits: int
+) -> Iterator[tuple[Chunk, Tensor]]:
     threads, large, slow = min(torch.get_num_threads(), 8), True, False
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(files), size):
-            rows, images, forms, unreadable = [], [], [], {}
+            rows, images, forms, keys, unreadable = [], [], [], [], {}
             each, began = pool.map if (large or slow) and threads > 1 else map, time.monotonic()
-            results = each(partial(_decode, shape=shape), files[start : start + size])
+            results = each(partial(_decode, shape=shape, bits=bits), files[start : start + size])
             for row, result in enumerate(results, start):
                 if isinstance(result, str):
                     unreadable[row] = result
@@ -66,10 +76,12 @@ def read_chunks(
                     rows.append(row)
                     images.append(result[0])
                     forms.append(result[1])
+                    keys.append(result[2])
             slow |= each is map and time.monotonic() - began > 0.002 * size
             large = sum(height * width for _, height, width in forms) > len(forms) * 100**2
             batch = torch.cat([torch.empty(0, *shape, dtype=torch.uint8), *images]).contiguous()
-            yield Chunk(rows, batch, torch.tensor(forms).long().reshape(-1, 3), unreadable)
+            chunk = Chunk(rows, batch, torch.tensor(forms).long().reshape(-1, 3), unreadable)
+            yield chunk, torch.tensor(keys, dtype=torch.float64)
 
 # %% ../../../nbs/api/data/readers/decoding.ipynb #9da8ddeb
 _VERSION = 2  # raised whenever the same file decodes to other pixels
@@ -93,9 +105,9 @@ def _stored(folder: Path | None, size: tuple[int, int]) -> dict[str, Tensor]:
     paths = folder.glob(f"{size[0]}x{size[1]}-*.safetensors") if folder else []
     for path in sorted(paths, key=lambda path: -path.stat().st_mtime_ns):
         with suppress(OSError, ValueError):
-            return open_images(path, "stamps", "forms")
+            return open_images(path, "stamps", "forms", "keys")
     forms, images = torch.empty(0, 3).long(), torch.empty(0, 1, *size, dtype=torch.uint8)
-    return {"stamps": forms[:, 0], "forms": forms, "images": images}
+    return {"stamps": forms[:, 0], "forms": forms, "keys": forms[:, 0].double(), "images": images}
 
 
 def positions_in(wanted: Tensor, among: Tensor) -> Tensor:
@@ -117,12 +129,16 @@ class Decoded:
         stamps: Tensor,  # from `stamp`
         size: tuple[int, int],
         folder: Path | None,  # the cache of this one dataset; None for no cache
+        bits: int = 16,  # that are in use in 16-bit files
     ) -> None:
-        self.stamps, self.size, self.folder = stamps, size, folder
+        stamps = stamps ^ (16 - bits)  # other bits give other pixels
+        self.stamps, self.size, self.folder, self.bits = stamps, size, folder, bits
         self.old = _stored(folder, size)
         self.places = positions_in(stamps, self.old["stamps"])  # among the old, then the new images
         self.forms = torch.zeros(len(files), 3).long()  # zeros for an unreadable file
         self.forms[self.places >= 0] = self.old["forms"][self.places[self.places >= 0]]
+        self.keys = torch.zeros(len(files), dtype=torch.float64)  # by which images are held out
+        self.keys[self.places >= 0] = self.old["keys"][self.places[self.places >= 0]]
         self.unreadable: dict[int, str] = {}
         lacking = (self.places < 0).nonzero()[:, 0]
         paths = [os.path.join(root, files[row]) for row in lacking.numpy()]  # noqa: PTH118
@@ -131,13 +147,24 @@ class Decoded:
     def _read(self, paths: list[str], lacking: Tensor) -> Iterator[Tensor]:
         shape, place = (3, *self.size), len(self.old["stamps"])
         with progress("Decoding", len(paths)) as bar:
-            for chunk in read_chunks(paths, shape, min(max(per_chunk(shape), 32), 128)):
+            for chunk, keys in _with_keys(
+                paths, shape, min(max(per_chunk(shape), 32), 128), self.bits
+            ):
                 rows = lacking[chunk.rows]
                 self.places[rows], self.forms[rows] = place + torch.arange(len(rows)), chunk.forms
+                self.keys[rows] = keys
                 self.unreadable |= {int(lacking[row]): why for row, why in chunk.unreadable.items()}
                 place += len(rows)
                 bar.advance(len(rows) + len(chunk.unreadable))
                 yield chunk.images
+
+    def shape_of(self, rows: Tensor) -> tuple[int, int, int]:
+        "The shape of the images at `rows`, which are grey if all of them are."
+        return (3 if (self.forms[rows, 0] == 3).any() else 1, *self.size)
+
+    def batches(self, rows: Tensor) -> Iterator[Tensor]:
+        "The images of the readable files at `rows`, some at a time."
+        return _picked(self, rows, self.shape_of(rows))
 
     def keep(self, rows: Tensor) -> Tensor:
         "The images of the readable files at `rows`, which replace what the cache held."
@@ -157,15 +184,16 @@ def _keep(decoded: Decoded, rows: Tensor) -> Tensor:
     stamps, forms = decoded.stamps[rows], decoded.forms[rows]
     if torch.equal(stamps, decoded.old["stamps"]) and not len(decoded.new):
         return decoded.old["images"]
-    shape = (3 if (forms[:, 0] == 3).any() else 1, *decoded.size)
-    parts = _picked(decoded, rows, shape)
+    shape, parts = decoded.shape_of(rows), decoded.batches(rows)
     if decoded.folder is None:
         return gather(parts, (len(rows), *shape), None)
     # A new name each time, since Windows cannot replace a file that is mapped.
     prefix, digest = f"{shape[1]}x{shape[2]}-", hashlib.sha256(stamps.numpy().data).hexdigest()
     path = decoded.folder / f"{prefix}{digest[:20]}.safetensors"
     try:
-        write_images(path, parts, (len(rows), *shape), stamps=stamps, forms=forms)
+        write_images(
+            path, parts, (len(rows), *shape), stamps=stamps, forms=forms, keys=decoded.keys[rows]
+        )
     except OSError as error:
         problem = f"Cannot write {len(rows) * math.prod(shape):,} bytes to the cache {path.parent}"
         advice = "Make room there, set cache_dir to another folder, or lower image_size"

@@ -6,17 +6,14 @@
 __all__ = ['READ_ERRORS', 'Published', 'locate', 'file_contents']
 
 # %% ../../../nbs/api/data/readers/downloads.ipynb #72f07d43
-import hashlib
 import os
+import socket
 import tarfile
-import urllib.request
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
-
-from tqdm import tqdm
 
 from ...files import atomic
 
@@ -57,19 +54,17 @@ _TIMEOUT = 10.0
 
 
 def _download(url: str, md5: str | None, path: Path) -> None:
-    digest = hashlib.md5(usedforsecurity=False)
-    with urllib.request.urlopen(url, timeout=_TIMEOUT) as response, atomic(path) as temporary:
-        size = int(response.headers.get("Content-Length", 0))
-        bar = tqdm(desc=path.name, total=size, unit="B", unit_scale=True, delay=2, mininterval=1)
-        with bar, temporary.open("wb") as file:
-            while chunk := response.read(2**18):
-                file.write(chunk)
-                digest.update(chunk)
-                bar.update(len(chunk))
-        if temporary.stat().st_size < size:
-            raise OSError(f"it ended after {temporary.stat().st_size:,} of {size:,} bytes")
-        if md5 not in (None, digest.hexdigest()):
-            raise OSError(f"its MD5 sum is {digest.hexdigest()} instead of {md5}")
+    from torchvision.datasets.utils import download_url
+
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_TIMEOUT)  # torchvision would wait for ever
+    try:
+        with atomic(path) as temporary:
+            download_url(url, temporary.parent, temporary.name, md5)
+    except RuntimeError as error:
+        raise OSError(f"its MD5 sum is not {md5}") from error
+    finally:
+        socket.setdefaulttimeout(before)
 
 # %% ../../../nbs/api/data/readers/downloads.ipynb #d5f7f3ba
 def locate(dataset: Published, data_dir: Path | str | None) -> Path:

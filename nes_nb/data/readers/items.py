@@ -18,34 +18,54 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 
+from ..holdout import pixel_key
 from ..images import as_array_or_list, as_bytes, as_images, pixel_scale, resize
 from ..mapped import SMALL, cache_folder, chunks, gather
 from .listing import Reading, target_sizes
 from ..splits import Finding
+from ...parameters import unknown
 from ...progress import Bar, progress
 from ...seeds import seeded
 
 # %% ../../../nbs/api/data/readers/items.ipynb #58f25bfd
-def _pair(item: Any) -> tuple[Any, Any]:
+def _label_keys(reading: Reading) -> list[Any]:
+    given = reading.label_column
+    return ["label", "labels", "target", "y"] if given is None else [given]
+
+
+def _pair(item: Any, reading: Reading) -> tuple[Any, Any, Any]:
+    "An item's image, label and group."
     if isinstance(item, Mapping):
         images = [item[key] for key in ("image", "img", "pixel_values", "x") if key in item]
-        labels = [item[key] for key in ("label", "labels", "target", "y") if key in item]
+        images += [value for value in item.values() if isinstance(value, Image.Image)]
+        labels = [item[key] for key in _label_keys(reading) if key in item]
+        if isinstance(group := reading.groups, str) and group not in item:
+            raise ValueError(f"groups names no key of the items. {unknown('key', group, item)}")
         if images and labels:
-            return as_array_or_list(images[0]), labels[0]
+            image = images[0]
+            if isinstance(image, Mapping):  # a Hugging Face image that is not decoded
+                image = image.get("bytes") or image.get("path")
+            return as_array_or_list(image), labels[0], item[group] if isinstance(group, str) else ""
     elif isinstance(item, tuple | list) and len(item) >= 2:
-        return as_array_or_list(item[0]), item[1]
+        return (
+            as_array_or_list(item[0]),
+            item[1 if reading.label_column is None else reading.label_column],
+            "",
+        )
     found = f"a dict of {list(item)}" if isinstance(item, Mapping) else f"a {type(item).__name__}"
     raise ValueError(
-        f"An item of the dataset is {found}. Expected (image, label), or a dict with those keys."
+        f"An item of the dataset is {found}. Expected (image, label), or a dict with those keys. "
+        "If the label has another key, set label_column to it."
     )
 
 
-def _fetch(dataset: Any, row: int) -> tuple[Any, Any] | OSError:
+def _fetch(dataset: Any, row: int, reading: Reading) -> tuple[Any, Any, Any] | OSError:
     try:
-        return _pair(dataset[row])
+        return _pair(dataset[row], reading)
     except OSError as error:
         return error
 
@@ -66,7 +86,7 @@ def _pixels(image: Any, top: float, place: str) -> Tensor:
             raise ValueError(f"Its image has shape {image.shape}. Expected one image, not a batch.")
         return as_images(image[None] if getattr(image, "ndim", 0) == 3 else image)
     except ValueError as error:
-        if isinstance(image, str | os.PathLike):
+        if isinstance(image, str | os.PathLike | bytes):
             raise OSError(error) from error
         raise ValueError(f"In {place}: {error}") from error
 
@@ -81,28 +101,34 @@ class Part:
     names: list[str] | None = None  # of the labels 0, 1, 2 and so on
     sizes: set[tuple[int, int]] = field(default_factory=set)  # of the images as they came
     unreadable: list[Finding] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)  # each image's place in the source
+    keys: list[float] = field(default_factory=list)  # from its pixels as they came
+    groups: list[Any] = field(default_factory=list)
 
 
-def _names(dataset: Any) -> list[str] | None:
+def _names(dataset: Any, reading: Reading) -> list[str] | None:
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
+    if isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's
+        found = [features[key] for key in _label_keys(reading) if key in features]
+        names = getattr(found[0], "names", None) if found else None
     if getattr(dataset, "target_transform", None) or not isinstance(names, Sequence | np.ndarray):
         return None
     return [str(name) for name in names]
 
 
-def _open(dataset: Any) -> tuple[list[Any], Iterator[Any], int | None]:
+def _open(dataset: Any, reading: Reading) -> tuple[list[Any], Iterator[Any], int | None]:
     "A sample of the items, all of them, and their number if it is known."
     if isinstance(dataset, IterableDataset):
-        stream = map(_pair, dataset)
+        stream = (_pair(item, reading) for item in dataset)
         sample = list(islice(stream, 64))
         return sample, chain(sample, stream), None
     if not isinstance(dataset, Sized):
         raise ValueError(f"{type(dataset).__name__} has no __len__. Give it one.")
     rows = range(len(dataset))
-    known = {row: _fetch(dataset, row) for row in rows[:: max(1, len(rows) // 64)]}
-    items = (known.pop(row) if row in known else _fetch(dataset, row) for row in rows)
+    known = {row: _fetch(dataset, row, reading) for row in rows[:: max(1, len(rows) // 64)]}
+    items = (known.pop(row) if row in known else _fetch(dataset, row, reading) for row in rows)
     return list(known.values()), items, len(rows)
 
 # %% ../../../nbs/api/data/readers/items.ipynb #c79ab9f1
@@ -119,6 +145,9 @@ def _converted(items: Iterator[Any], name: str, top: float, part: Part) -> Itera
             continue
         label = item[1]
         part.labels.append(label.tolist() if isinstance(label, Tensor | np.ndarray) else label)
+        part.rows.append(row)
+        part.keys.append(pixel_key(image))
+        part.groups.append(item[2])
         part.sizes.add((image.shape[2], image.shape[3]))
         yield resize(image, (height, width))
 
@@ -131,7 +160,7 @@ def read_items(
     size: tuple[int, int] | None = None,  # if another split has settled it
 ) -> Part:
     "The images and labels of a dataset."
-    sample, items, count = _open(dataset)
+    sample, items, count = _open(dataset, reading)
     sample = [item[0] for item in sample if not isinstance(item, OSError)]
     tops = [float(image.max()) for image in sample if _is_float(image)]
     top, sizes = max((top for top in tops if math.isfinite(top)), default=1.0), []
@@ -141,7 +170,7 @@ def read_items(
             sizes.append((pixels.shape[2], pixels.shape[3]))
     shape = (2**40 if count is None else count, 3, *(size or target_sizes(sizes, reading)[1]))
     scratch = cache_folder(reading.cache_dir, needed=math.prod(shape) > SMALL)
-    part, channels = Part(torch.empty(0, *shape[1:]), [], scratch, _names(dataset)), {1}
+    part, channels = Part(torch.empty(0, *shape[1:]), [], scratch, _names(dataset, reading)), {1}
 
     def colour(bar: Bar) -> Iterator[Tensor]:
         for image in _converted(items, name, top, part):

@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike
 from ..images import as_images, read_image
 from .downloads import READ_ERRORS, Published, file_contents, locate
 from .formats import read_idx, read_pickle
+from .grids import decoded
 from ..splits import Data, Split, stratified_order
 from ...files import DamagedFile
 
@@ -117,8 +118,7 @@ def _imagenet16(files: _Files) -> _Parts:
 
 # %% ../../../nbs/api/data/readers/named.ipynb #b88cef67
 def _text(content: bytes) -> str:
-    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return decoded(content)[0]
 
 
 def _annotations(content: bytes) -> dict[str, str]:
@@ -189,7 +189,9 @@ _PUBLISHED = [
         files=("words.txt", "val/val_annotations.txt"),
         folders=("tiny-imagenet-200",),
         archives=("tiny-imagenet-200.zip",),
-        urls={"https://cs231n.stanford.edu/tiny-imagenet-200.zip": None},
+        urls={
+            "https://cs231n.stanford.edu/tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"
+        },
         extras=("train/*/*/*.JPEG", "train/*/*.JPEG", "val/*/*.JPEG", "val/*/*/*.JPEG"),
     ),
     Published(

@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 
 from ..mapped import SMALL, cache_folder, gather
 from .arrays import label_values, read_examples
-from .folders import split_named
 from .listing import Reading
+from .walk import split_named
 from ..review import listed
 from ..splits import Data
 
