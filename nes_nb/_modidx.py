@@ -865,6 +865,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'nes_nb/ensemble/selection.py'),
                                            'nes_nb.ensemble.selection._forward': ( 'api/ensemble/selection.html#_forward',
                                                                                    'nes_nb/ensemble/selection.py'),
+                                           'nes_nb.ensemble.selection._mixture': ( 'api/ensemble/selection.html#_mixture',
+                                                                                   'nes_nb/ensemble/selection.py'),
                                            'nes_nb.ensemble.selection._stacked': ( 'api/ensemble/selection.html#_stacked',
                                                                                    'nes_nb/ensemble/selection.py'),
                                            'nes_nb.ensemble.selection._usable': ( 'api/ensemble/selection.html#_usable',

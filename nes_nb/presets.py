@@ -22,7 +22,7 @@ _TRANSFER: Layers = {
     "frozen transfer": {"optimizer": "adamw", "epochs": 8, "batch_size": 32, "clip": 0}
     | {"average": 0, "augment": "none", "channels": 512, "bfloat16": True, "image_size": None}
     | {"evolve_severity": 0},
-    "auto": {"threads": 0, "selection": "forward-replace"},
+    "auto": {"threads": 0, "selection": "forward-weighted"},
 }
 
 # %% ../nbs/api/presets.ipynb #affc4d5e

@@ -53,7 +53,7 @@ class Bar:
         self.meter = tqdm(
             desc=label,
             total=total,
-            disable=not show,
+            disable=not (show and total),
             file=stream if redraws else _Lines(stream),
             mininterval=0.5 if redraws else 10,
             miniters=1,
@@ -63,12 +63,13 @@ class Bar:
         )
 
     def advance(self, steps: int = 1) -> None:
-        self.meter.update(steps)
+        if not self.meter.disable:  # past its total, tqdm would show 0% and no time left
+            self.meter.update(min(steps, self.meter.total - self.meter.n))
 
     def skip(self, steps: int) -> None:
         if not self.meter.disable:
-            self.meter.initial += steps
-            self.meter.update(steps)
+            self.meter.initial += min(steps, self.meter.total - self.meter.n)
+            self.advance(steps)
 
 # %% ../nbs/api/progress.ipynb #65418532
 _current: ContextVar[Bar | None] = ContextVar("bar", default=None)

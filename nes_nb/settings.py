@@ -240,7 +240,9 @@ class Settings(Recipe, Strategy):
     search_size: Annotated[Whole, Field(ge=4)] | None = None  # most images, both halves together
     # Pools
     pool_size: Many = 25
-    selection: Literal["forward", "forward-replace", "top-m", "diverse", "stacked"] = "forward"
+    selection: Literal[
+        "forward", "forward-replace", "forward-weighted", "top-m", "diverse", "stacked"
+    ] = "forward"
     diversity_weight: Amount = 1  # for selection="diverse"
     select_severity: Severity = 0  # of the validation data that members are selected on
     population: Many = 50  # evolution: the newest networks; nes-bo: its first, random ones

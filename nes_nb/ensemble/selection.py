@@ -115,15 +115,21 @@ def _diverse(pool: Pool, usable: list[int], true: Tensor, M: int, weight: float)
     return members
 
 # %% ../../nbs/api/ensemble/selection.ipynb #cc1d4ed6
-def _stacked(true: Tensor, M: int) -> tuple[list[int], list[float]]:
-    "The `M` heaviest members of the best weighted average, and their weights."
+def _mixture(true: Tensor, steps: int) -> Tensor:
+    "The members' weights after at most this many steps from equal ones."
     probs = (true.double() - true.amax(0)).clamp_(min=-200).exp_()
     weights = probs.new_full((len(probs),), 1 / len(probs))
-    for _ in range(1000):
+    for _ in range(steps):
         before = weights
         weights = (weights * (probs @ (1 / (weights @ probs))) / probs.shape[1]).clamp(min=1e-200)
         if (weights - before).abs().max() < 1e-7:
             break
+    return weights
+
+
+def _stacked(true: Tensor, M: int) -> tuple[list[int], list[float]]:
+    "The `M` heaviest members of the best weighted average, and their weights."
+    weights = _mixture(true, 1000)
     rank = weights.log().round(decimals=9)  # copies of a member must tie despite rounding errors
     members = rank.argsort(descending=True, stable=True)[:M]
     return members.tolist(), (weights[members] / weights[members].sum()).tolist()
@@ -160,7 +166,7 @@ class Selection:
         return self.table().to_html(na_rep="", float_format="{:.4f}".format)
 
 # %% ../../nbs/api/ensemble/selection.ipynb #62b04b4e
-Rule = Literal["forward", "forward-replace", "top-m", "diverse", "stacked"]
+Rule = Literal["forward", "forward-replace", "top-m", "diverse", "stacked", "forward-weighted"]
 
 
 def select(pool: Pool, M: int, rule: Rule = "forward", diversity_weight: float = 1.0) -> Selection:
@@ -180,6 +186,8 @@ def select(pool: Pool, M: int, rule: Rule = "forward", diversity_weight: float =
         picks, weights = _stacked(true, M)
     else:
         picks = _forward(true, M, replacement=rule == "forward-replace")
+    if rule == "forward-weighted":
+        weights = _mixture(true[picks], 10).tolist()
     shares = torch.tensor(weights or [1] * M, dtype=torch.float64)
     sums = accumulate(true[picks].double() + shares.log()[:, None], torch.logaddexp)
     nll = torch.stack([log_sum.mean() for log_sum in sums]) - shares.cumsum(0).log()

@@ -15,16 +15,21 @@ from ..deadline import OutOfTime, deadline, time_left
 from ..registry import Look, Method
 from .context import Choice, Context, choose, read_by_choose
 from ..training.features import fill, filled, needed
+from ..training.loop import Diverged
 from ..training.store import Candidate, predictions
 
 # %% ../../nbs/api/searchers/auto.ipynb #2b515cde
-PROBES = {f"linear layers=12 decay={decay} dropout=0": 1.0 for decay in (1, 10, 0.1)}
+PROBES = {f"linear layers=12 lr=0.003 decay={decay} dropout=0": (2, 2) for decay in (1, 0.1, 5)}
 CHEAP = {
-    "linear layers=4,6,8,10,12 decay=1 dropout=0.5": 1.0,
-    "mlp layers=8,10,12 decay=1 dropout=0.2": 1.0,
-    "mlp layers=4,6,8,10,12 decay=1 dropout=0.5": 1.0,
+    "linear layers=8,10,12 pool=token+mean+max decay=1 dropout=0.5": (2, 2),
+    "mlp layers=8,10,12 decay=0.1 dropout=0.5": (2, 2),
+    "mlp layers=4,6,8,10,12 pool=token+mean+max decay=1 dropout=0.5": (2, 2),
 }
-TUNED = {"tail layers=10": 1.0, "tail layers=8": 0.5}
+TUNED = {
+    "tail layers=10": (0.5, 0.5),
+    "tail layers=8": (0.5, 0.5),
+    "tail layers=8 pool=token+mean+max lr=0.002": (0.75, 1),
+}
 
 
 def portfolio(context: Context) -> Iterator[Candidate]:
@@ -35,9 +40,10 @@ def portfolio(context: Context) -> Iterator[Candidate]:
         tunable = [place for place in same_size if s.backbones[place].tunable]
         for heads, among in [(PROBES | CHEAP, same_size), (TUNED, tunable)]:
             for place in among:
-                for text, share in heads.items():
-                    epochs = math.ceil(share * s.epochs)
-                    yield context.candidate([f"{text} backbone={place + 1}"], text, epochs=epochs)
+                for text, (longer, larger) in heads.items():
+                    recipe = {"epochs": math.ceil(longer * s.epochs)}
+                    recipe["batch_size"] = max(2, round(larger * s.batch_size))
+                    yield context.candidate([f"{text} backbone={place + 1}"], text, **recipe)
 
 # %% ../../nbs/api/searchers/auto.ipynb #618660f7
 def _prepare(context: Context, head: Candidate) -> None:
@@ -64,14 +70,19 @@ def auto(context: Context) -> Choice:
                 if timed:
                     _prepare(context, head)
                 trained += context.train([head], "search", need=0)
-                if len(trained) < (1 if s.selection == "forward-replace" else s.M):
+                if not trained:
                     continue
-                choice = choose(context, trained)
-                if context.trace["pick_nll"][-1] < kept["pick_nll"][-1]:
-                    for member in [*choice.members, _probe(context, trained)] if timed else ():
+                rule = s.selection if len(trained) >= s.M else "forward-replace"
+                with context.changed(None, selection=rule):
+                    choice = choose(context, trained)
+                if context.trace["pick_nll"][-1] < kept["pick_nll"][-1] or len(trained) == s.M:
+                    for member in choice.members if timed else ():
                         predictions(context.store, member, context.data.test)
                     best, kept = choice, {key: context.trace[key] for key in ("picks", "pick_nll")}
-    best = best or choose(context, trained)  # which says that there are too few
+    if best is None:
+        raise Diverged(
+            "Every head diverged. Check the backbone's weights and any loss of your own."
+        )
     context.trace |= kept
     return replace(best, probe=_probe(context, trained))
 

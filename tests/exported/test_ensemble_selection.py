@@ -135,3 +135,11 @@ def test_probabilities_in_place_of_logits_get_a_warning():
         forward_select(probs, labels, 2)
     with pytest.warns(UserWarning, match="look like probabilities"):
         evaluate(probs, labels)
+
+
+def test_forward_weighted_keeps_the_members_and_lightens_a_poor_one():
+    right = torch.tensor([[0.9, 0.5, 0.9], [0.5, 0.9, 0.8], [0.1, 0.1, 0.1]])
+    pool = Pool.from_logits(torch.stack([right, 1 - right], 2).log(), [0, 0, 0])
+    plain, weighted = select(pool, 3), select(pool, 3, "forward-weighted")
+    assert weighted.members == plain.members and weighted.nll[-1] < plain.nll[-1]
+    assert sum(weighted.weights) == pytest.approx(1) and weighted.weights[2] < 1e-6

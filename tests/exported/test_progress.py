@@ -18,3 +18,11 @@ def test_a_hidden_bar_hides_those_inside_it(capsys):
         bar.advance()
         bar.meter.refresh()
     assert capsys.readouterr().err == ""
+
+
+def test_a_bar_that_overruns_stays_full_and_an_empty_one_is_not_shown():
+    from nes_nb.progress import Bar
+
+    bar = Bar("x", 10, show=True)
+    bar.skip(7), bar.advance(8), bar.skip(2)
+    assert "100%" in str(bar.meter) and Bar("x", 0, show=True).meter.disable
