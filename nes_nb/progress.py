@@ -48,7 +48,7 @@ class Bar:
     "Progress through `total` steps."
 
     def __init__(self, label: str, total: int, show: bool) -> None:
-        stream = console()
+        self.total, stream = total, console()
         redraws = frontend() == "lab" or stream.isatty()
         self.meter = tqdm(
             desc=label,
@@ -64,11 +64,11 @@ class Bar:
 
     def advance(self, steps: int = 1) -> None:
         if not self.meter.disable:  # past its total, tqdm would show 0% and no time left
-            self.meter.update(min(steps, self.meter.total - self.meter.n))
+            self.meter.update(min(steps, self.total - self.meter.n))
 
     def skip(self, steps: int) -> None:
         if not self.meter.disable:
-            self.meter.initial += min(steps, self.meter.total - self.meter.n)
+            self.meter.initial += min(steps, self.total - self.meter.n)
             self.advance(steps)
 
 # %% ../nbs/api/progress.ipynb #65418532

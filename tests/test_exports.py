@@ -305,3 +305,61 @@ def test_damaged_runs_are_mended_and_edited_models_are_named(tiny, outcome, monk
 def test_absurd_settings_are_refused_at_once(given, tiny):
     with pytest.raises(ValueError, match="less than or equal|too large|not UTF-8"):
         nes.search(tiny, **SMOKE | given)
+
+
+@pytest.mark.parametrize("name", ["train.csv", "labels.csv"])
+def test_numbered_files_are_found_in_the_folder_of_their_own_split(name):
+    numbers = [n if n < 16 else n % 4 for n in range(COUNT)]
+    for n, number in enumerate(numbers):
+        put(f"d/{SIDES[n]}/{number}.png", n)
+    frame = pd.DataFrame({"file": [f"{n}.png" for n in numbers], "label": LABELS, "split": SIDES})
+    frame.to_csv(f"d/{name}", index=False)
+    in_paths = frame.assign(file="d/" + frame.split + "/" + frame.file)
+    os.chdir("d")
+    for source in (name, in_paths.assign(file=in_paths.file.str[2:]).drop(columns="split")):
+        assert [*map(contents(nes.load_data(source)).get, range(COUNT))] == [*zip(LABELS, SIDES)]  # noqa: B905
+
+
+@pytest.mark.parametrize("label", ["y", "label", "target"])
+def test_two_opposite_columns_do_not_replace_the_labels(label):
+    files, odd = [put(f"{n}.png", n) for n in range(COUNT)], np.arange(COUNT) % 2
+    frame = pd.DataFrame({"file": files, label: LABELS, "male": odd, "female": 1 - odd})
+    assert labels_of(frame) == LABELS
+    assert labels_of(frame.drop(columns=label).rename(columns={"male": label})) == [*"01"] * 12
+    with pytest.raises(ValueError, match="If male, female are one-hot.*Set label_column"):
+        nes.load_data(frame.rename(columns={label: "diagnosis"}))
+
+
+def test_held_out_tables_take_their_labels_from_the_training_tables_columns():
+    for n in range(COUNT):
+        put(f"d/{SIDES[n]}_images/{n}.png", n), put("d/train_tfrecords/1.tfrec", 0)
+    rows = "".join(f"{n},{','.join(one_hot(LABELS[n]))}\n" for n in range(16))
+    Path("d/train.csv").write_text(f"code,a,b,c,d\n{rows}")
+    Path("d/val.csv").write_text("code,b\n17,1\n")
+    Path("d/test.csv").write_text("code,site\n20,0\n21,1\n")
+    found = contents(nes.load_data("d"))
+    assert found[17] == ("b", "val") and max(found) == 17
+    Path("d/test.csv").write_text("code,a\n1,1\n")
+    with pytest.raises(ValueError, match="another split has under another label"):
+        nes.load_data("d")
+
+
+def test_unlabelled_items_are_never_a_class():
+    class Items(list):
+        classes = ["a", "b"]
+
+    images = [Image.new("L", (4, 4), 10 * n) for n in range(COUNT)]
+    train = Items((image, n % 2) for n, image in enumerate(images[:20]))
+    data = nes.load_data({"train": train, "test": Items((image, -1) for image in images[20:])})
+    assert data.classes == ["a", "b"] and "Left out the test split" in data.notes[0]
+    with pytest.raises(ValueError, match="its label is -1"):
+        nes.load_data(Items([*train, (images[21], -1)]))
+
+
+def test_a_model_scores_only_the_held_out_rows_of_a_table():
+    files = [put(f"{n}.png", n) for n in range(COUNT)]
+    frame = pd.DataFrame({"file": files, "label": LABELS, "split": SIDES})
+    run = nes.search(frame, **SMOKE)
+    with pytest.warns(UserWarning, match="only test is used"):
+        assert run.model.evaluate(frame)["per_class"] == run.metrics["per_class"]
+    assert run.model.evaluate(frame[20:])["per_class"] == run.metrics["per_class"]

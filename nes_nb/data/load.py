@@ -67,9 +67,18 @@ def _is_table(source: object) -> bool:
 
 def _holds_images(frame: Any) -> bool:
     return any(
-        isinstance(x, Image.Image | np.ndarray | bytes | dict)
+        isinstance(x, Image.Image | bytes)
+        or np.ndim(x) > 1
+        or (isinstance(x, dict) and "bytes" in x)
         for x in frame.head(1).to_numpy().flat
     )
+
+
+def _records(frame: Any) -> Any:
+    "The rows of a DataFrame of images, by split if it has that column."
+    if "split" not in frame:
+        return frame.to_dict("records")
+    return {split: rows.to_dict("records") for split, rows in frame.groupby("split", dropna=False)}
 
 
 def file_listing(source: Any, reading: Reading) -> Listing | None:
@@ -114,7 +123,7 @@ def _read(source: Any, reading: Reading, data_dir: Path | str | None) -> Data:
         if isinstance(source, str | os.PathLike):
             _refuse(reading, "an .npz file", "label_column")
             return read_npz(_existing(source), reading)
-        source = source.to_dict("records") if hasattr(source, "itertuples") else source
+        source = _records(source) if hasattr(source, "itertuples") else source
         if isinstance(source, Mapping):
             return read_examples("arrays", source, reading)
         if is_examples(source):

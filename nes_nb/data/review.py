@@ -35,14 +35,20 @@ def _joined(classes: list[str]) -> list[str]:
     "The names that seem to be lists of other names, such as `ash|elm`."
     parts = {name: re.findall(r"[^|;,+\s'\"\[\]]+", name) for name in classes}
     uses = Counter(part for name in classes for part in set(parts[name]))
+    # Words that are added to several classes which also stand alone, as tags are
+    added = Counter(
+        x
+        for own in parts.values()
+        if len(own) == 2 and {*own} & parts.keys()
+        for x in own
+        if x not in parts
+    )
+    tags = parts.keys() | {word for word, count in added.items() if count > 1}
     return [
         name
         for name, own in parts.items()
         if len(own) > 1
-        and (
-            all(part in parts for part in own)
-            or (re.search(r"[|;\[]", name) and any(uses[x] > 1 for x in own))
-        )
+        and ({*own} <= tags or (re.search(r"[|;\[]", name) and any(uses[x] > 1 for x in own)))
     ]
 
 

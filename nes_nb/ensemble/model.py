@@ -153,10 +153,13 @@ def _answers(
 def _labelled(model: "Ensemble", images: Any, labels: Any) -> tuple[Any, Any]:
     "The images, and the positions of their labels. A folder or table may bring both."
     if labels is None:
-        if not (listing := file_listing(images, Reading())):
-            raise ValueError("These images bring no labels. Give them too, or a folder or table.")
-        images = [listing.root / file for file in listing.files]
-        labels = [listing.classes[label] for label in listing.labels.tolist()]
+        if not (listing := file_listing(images, Reading(scoring=True))):
+            raise ValueError("Give the labels as the second argument, or give a folder or a table.")
+        split, rows = [*listing.rows.items()][-1]
+        if len(listing.rows) > 1:
+            warnings.warn(f"{listing.name} has splits, so only {split} is used.", stacklevel=3)
+        images = [listing.root / listing.files[row] for row in rows.tolist()]
+        labels = [listing.classes[label] for label in listing.labels[rows].tolist()]
     return images, _positions(labels, model.classes)
 
 

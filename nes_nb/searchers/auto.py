@@ -19,13 +19,16 @@ from ..training.loop import Diverged
 from ..training.store import Candidate, predictions
 
 # %% ../../nbs/api/searchers/auto.ipynb #2b515cde
-PROBES = {f"linear layers=12 lr=0.003 decay={decay} dropout=0": (2, 2) for decay in (1, 0.1, 5)}
-CHEAP = {
+_Heads = dict[str, tuple[float, float]]
+PROBES: _Heads = {
+    f"linear layers=12 lr=0.003 decay={decay} dropout=0": (2, 2) for decay in (1, 0.1, 5)
+}
+CHEAP: _Heads = {
     "linear layers=8,10,12 pool=token+mean+max decay=1 dropout=0.5": (2, 2),
     "mlp layers=8,10,12 decay=0.1 dropout=0.5": (2, 2),
     "mlp layers=4,6,8,10,12 pool=token+mean+max decay=1 dropout=0.5": (2, 2),
 }
-TUNED = {
+TUNED: _Heads = {
     "tail layers=10": (0.5, 0.5),
     "tail layers=8": (0.5, 0.5),
     "tail layers=8 pool=token+mean+max lr=0.002": (0.75, 1),

@@ -53,7 +53,7 @@ def test_the_encoding_does_not_matter(encoding, tmp_path):
         ("кошка собака", "cp1251"),
         ("正常な製品 傷のある製品", "cp932"),
         ("正常 划痕 裂纹 污点", "gbk"),
-        ("Möwe Bär", "cp1252"),
+        ("niño œuf", "cp1252"),
     ],
 )
 def test_a_code_page_is_detected_and_named_and_can_be_overruled(labels, encoding, tmp_path):
@@ -62,7 +62,9 @@ def test_a_code_page_is_detected_and_named_and_can_be_overruled(labels, encoding
     assert [row.label for row in read(tmp_path, text, encoding)] == labels
     assert "set encoding" in read_rows(tmp_path / "t.csv")[1]
     (tmp_path / "t.csv").write_bytes(b"a.jpg,\x8e\n")
-    rows, notes = table_entries(tmp_path / "t.csv", Nearby(tmp_path), Reading(encoding="mac_roman"))
+    rows, notes, *_ = table_entries(
+        tmp_path / "t.csv", Nearby(tmp_path), Reading(encoding="mac_roman")
+    )
     assert rows[0].label == "é" and notes[0].endswith("read as mac_roman.")
 
 
@@ -85,6 +87,11 @@ def test_splits_are_found_by_name_or_by_value(tmp_path):
         ("path\na b.jpg\n", "labels are in no column"),
         ("path,cat,dog\na.jpg,0,1\nb.jpg,1,1\n", "line 3 marks cat, dog.*not supported"),
         ("path,cat,dog\na.jpg,0,1\nb.jpg,0,0\n", "line 3 has no label"),
+        (
+            "path,a,b\nx.jpg,0,1e0\ny.jpg,1,0\nz.jpg,0,#N/A\n",
+            "line 4 has '#N/A' in the one-hot column 'b'",
+        ),
+        ("path,is_valid\na.jpg,True\nb.jpg,False\n", "labels are in no column"),
         ("path,label,Label\na.jpg,x,y\n", "labels could be in label, Label"),
         ("left,right,label\na.jpg,b.jpg,x\n", "paths could be in left, right"),
         ("path,label\n\na.jpg,x\nb.jpg,\n", "line 4 has no label"),

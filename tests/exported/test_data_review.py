@@ -60,4 +60,5 @@ def test_lists_of_labels_are_pointed_out_and_plain_names_are_not():
 
     assert noted("ash", "ash|elm", "oak") and noted("haze", "haze water", "water")
     assert noted("['a', 'b']", "['a']", "['c']") and noted("1", "1,2", "2")
+    assert noted("haze", "clear", "haze primary", "clear primary")
     assert not noted("red wine", "white wine", "wine") and not noted("tench, fish", "fish", "C++")

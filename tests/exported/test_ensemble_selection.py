@@ -86,7 +86,7 @@ def test_every_rule_reports_the_nll_of_its_picks(real, rule, scale):
     logits, labels = scale * real[0], real[1]
     pool = Pool.from_logits(logits, labels)
     chosen = select(pool if rule == "diverse" else Pool(pool.true_log_probs, None), 3, rule)
-    assert (chosen.weights is not None) == (rule == "stacked")
+    assert (chosen.weights is not None) == (rule in ("stacked", "forward-weighted"))
     for k in (1, 2, 3):
         weights = chosen.weights and chosen.weights[:k]
         expected = evaluate(logits[chosen.members[:k]], labels, weights=weights)["nll"]

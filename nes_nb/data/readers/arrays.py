@@ -29,7 +29,7 @@ from nes_nb.data.images import (
     pixel_scale,
 )
 from ..mapped import SMALL, cache_folder, chunks, gather, per_chunk
-from .items import Part, read_items
+from .items import UNLABELLED, Part, read_items
 from nes_nb.data.readers.listing import (
     Entry,
     Reading,
@@ -192,7 +192,8 @@ def _groups(parts: dict[str, Part], given: Any) -> list[str] | None:
     if given is None:
         return None
     if isinstance(given, str):
-        if not any(found := [str(group) for part in parts.values() for group in part.groups]):
+        own = [group for part in parts.values() for group in part.groups]
+        if not any(found := group_names(own, [len(own)])):
             raise ValueError(
                 f"groups is {given!r}, but these images have no columns or paths. Give an array."
             )
@@ -236,9 +237,18 @@ def read_examples(
     parts = {"train": _part(sources.pop("train"), "train", reading, None)}
     _, _, height, width = parts["train"].images.shape
     parts |= {key: _part(source, key, reading, (height, width)) for key, source in sources.items()}
+    blind = [
+        k
+        for k in ("val", "test")
+        if k in parts
+        and not parts[k].rows
+        and {x.detail for x in parts[k].unreadable} == {UNLABELLED}
+    ]
+    parts = {key: part for key, part in parts.items() if key not in blind}
     lost = [finding for part in parts.values() for finding in part.unreadable]
     total = len(lost) + sum(len(part.images) for part in parts.values())
     skipped = skipped_notes(lost, total, reading.skip_unreadable)
+    skipped += [f"Left out the {key} split, which has no labels." for key in blind]
     classes, labels = _number(
         {key: part.labels for key, part in parts.items()},
         {key: part.names or names for key, part in parts.items()},

@@ -157,14 +157,17 @@ def _class_listing(root: Path, reading: Reading) -> Listing:
             sizes[name], level = sizes[name] + len(files), len(path.relative_to(root).parts)
             inner |= {"/".join(x.split("/")[: level + 1]) for x in files if x.count("/") > level}
             links += skipped
-        _check_split(folders[split], sizes, split == "train")
+        _check_split(folders[split], sizes, split == "train" and not reading.scoring)
     notes = _left_out(root, paths) + _merged(sorted(inner), depth)
     if links:
         notes.append(f"Left out links that loop or lead to other classes: {listed(links)}.")
     if odd := [name for name, _ in classes["train"] if _PART.fullmatch(name)]:
         notes.append(f"These folders became classes, but look like splits or parts: {listed(odd)}.")
-    if unused := [x for f in {root, *folders.values()} for x in f.glob("metadata.*")]:
-        notes.append(f"The folders' names are the labels. To use {unused[0].name}, pass that file.")
+    beside = [x for place in sorted({root, *folders.values()}) for x in sorted(place.glob("[!.]*"))]
+    if tables := [
+        x.name for x in beside if x.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx")
+    ]:
+        notes.append(f"The folders' names are the labels. To use {listed(tables, 3)}, pass that.")
     if reading.groups is not None and not isinstance(reading.groups, str):
         raise ValueError(
             "For a folder, groups is a pattern for the paths, such as 'patient(\\d+)'."
@@ -183,6 +186,11 @@ def _check_cache(root: Path, cache_dir: Path | str | None) -> None:
             )
 
 
+def _are_parts(names: list[str]) -> bool:
+    parts = {name for name in names if _PART.fullmatch(name)}
+    return len(parts) == len(names) or bool(parts - SPLIT_NAMES.keys())  # train may be a vehicle
+
+
 def folder_listing(folder: Path, reading: Reading) -> Listing:
     "The labelled files in a folder of class folders, or of images and their tables."
     if not folder.is_dir():
@@ -195,7 +203,7 @@ def folder_listing(folder: Path, reading: Reading) -> Listing:
         name for name, _ in _classes(_split_folders(folder), reading.class_depth or 1)["train"]
     ]
     for_table = reading.label_column is not None or reading.encoding is not None
-    if for_table or len(names) < 2 or all(map(_PART.fullmatch, names)):
+    if for_table or len(names) < 2 or _are_parts(names):
         if not reading.released and (tables := tables_in(folder, reading)):
             return table_listing(tables, reading, folder)
         if for_table:

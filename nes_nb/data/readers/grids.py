@@ -18,7 +18,11 @@ import chardet
 # %% ../../../nbs/api/data/readers/grids.ipynb #88107ebc
 def decoded(content: bytes, encoding: str | None = None) -> tuple[str, str]:
     "The text in a file's bytes, and its encoding."
-    encoding = encoding or chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
+    era = chardet.EncodingEra.MODERN_WEB  # among older ones, Western words are often misjudged
+    encoding = (
+        encoding
+        or chardet.detect(content, encoding_era=era, max_bytes=len(content) + 1)["encoding"]
+    )
     if encoding is None:
         raise ValueError("there is no text. Save it as CSV, or give a workbook the ending .xlsx.")
     try:
@@ -72,7 +76,8 @@ def _grid(rows: Iterable[Iterable[Any]]) -> Grid:
 
 def frame_rows(frame: Any) -> Grid:
     "The header and the rows of a DataFrame, with its index if that has a name."
-    frame = frame.reset_index() if frame.index.name and frame.index.name not in frame else frame
+    if all(name and name not in frame for name in frame.index.names):
+        frame = frame.reset_index()
     return _grid([frame.columns, *frame.itertuples(index=False)])
 
 

@@ -60,6 +60,8 @@ class Reading:
     label_column: Any = None
     encoding: str | None = None
     class_depth: int | None = None
+    label_names: tuple[str, ...] = ()  # the training table's, for the tables of other splits
+    scoring: bool = False  # whether the images are only to be scored, and not trained on
     released: bool = False  # whether to read and split as release 0.1 did
 
 # %% ../../../nbs/api/data/readers/listing.ipynb #eb2afa00

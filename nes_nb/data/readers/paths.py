@@ -102,7 +102,7 @@ def _of_another(folder: str, split: str) -> bool:
     return split_in(posixpath.basename(folder)) not in (None, "train", split)
 
 
-def _rule(table: Path, paths: list[str], split: str, find: _Finder) -> _Rule:
+def _rule(table: Path, paths: list[str], split: str, own_folder: bool, find: _Finder) -> _Rule:
     home = table.parent.as_posix()
     sample = paths[:: max(1, len(paths) // 50)]
     sample = [path for path in sample if not (Path(path).is_absolute() and find(home, path))]
@@ -119,9 +119,10 @@ def _rule(table: Path, paths: list[str], split: str, find: _Finder) -> _Rule:
         hits = {base: n for base, n in hits.items() if n > len(sample) / 2}
         hits = {base: n for base, n in hits.items() if not _of_another(base, split)} or hits
         best = [base for base, n in hits.items() if n == max(hits.values())]
+        if own_folder:
+            best = [base for base in best if split_in(Path(base).name) == split] or best
         best = [base for base in best if base == f"{home}/{table.stem}"] or best  # train.csv
-        for wanted in (split, "train"):
-            best = [base for base in best if split_in(Path(base).name) == wanted] or best
+        best = [base for base in best if split_in(Path(base).name) == "train"] or best
         if len({Path(base).resolve() for base in best}) > 1:
             raise ValueError(
                 f"The paths in {table}, such as {sample[0]}, could start from {listed(best)}. "
@@ -132,31 +133,33 @@ def _rule(table: Path, paths: list[str], split: str, find: _Finder) -> _Rule:
     return home, ""
 
 # %% ../../../nbs/api/data/readers/paths.ipynb #48c7ff9b
-def _spread(paths: list[str], split: str, near: Nearby) -> list[str | None] | None:
-    "The one file that fits each path, if any does, or None if some path fits several."
-    other = cache(lambda folder: _of_another(folder, split))
-    fits = [
-        [x for x in near.ending_in(path)[:50] if not other(x.rpartition("/")[0].split("/")[0])]
-        for path in paths
-    ]
-    if any(len(files) > 1 for files in fits):
-        return None
-    return [f"{near.home.as_posix()}/{files[0]}" if files else None for files in fits]
+def _fitting(paths: list[str], split: str, near: Nearby) -> list[list[str]]:
+    "The nearby files that fit each path, outside the folders of other splits."
+    other = cache(lambda folder: any(_of_another(part, split) for part in folder.split("/")))
+    found = (near.ending_in(path)[:50] for path in paths)
+    return [[x for x in files if not other(posixpath.dirname(x))] for files in found]
 
 
 def _found(
-    table: Path, paths: list[str], split: str, near: Nearby, reading: Reading
+    table: Path, paths: list[str], split: str, own_folder: bool, near: Nearby, reading: Reading
 ) -> tuple[list[str | None], _Rule, str]:
     "Each path's file, the rule for the paths, and a note on it."
     home, find = table.parent.as_posix(), _Finder()
-    base, cut = rule = _rule(table, paths, split, find)
+    base, cut = rule = _rule(table, paths, split, own_folder, find)
     files = [find(base, path.removeprefix(cut)) for path in paths]
     tolerated = 0.05 * len(paths) if reading.skip_unreadable else 0
     lacking = len(paths) / 2 if base != home and _of_another(base, split) else files.count(None)
     if lacking > tolerated and not reading.released:
-        spread = _spread(paths, split, near)
-        if spread and spread.count(None) < lacking:
-            folders = sorted({posixpath.dirname(x).removeprefix(f"{home}/") for x in spread if x})
+        fits = _fitting(paths, split, near)
+        twice = next((some for some in fits if len(some) > 1), None)
+        if twice and files.count(None) > len(paths) / 2:
+            raise ValueError(
+                f"A row of {table} fits several files: {listed(twice, 4)}. Move the folders that "
+                "are not meant elsewhere, or write the paths in full."
+            )
+        if not twice and fits.count([]) < lacking:
+            folders = sorted({posixpath.dirname(some[0]) for some in fits if some})
+            spread = [f"{home}/{some[0]}" if some else None for some in fits]
             return spread, rule, f"The images were found in {listed(folders, 5)}."
     start = f"{os.path.relpath(base, home)!r}, seen from the table"
     if cut:
@@ -169,12 +172,14 @@ def located(
 ) -> tuple[list[Entry], list[str]]:
     "The rows with absolute paths, and notes on how they were found."
     entries, missing, notes = [], [], []
+    named = split_in(table.stem) if all(row.split == "train" for row in rows) else None
+    trained = {row.path for row in rows if row.split == "train"}
     for split in dict.fromkeys(row.split for row in rows):
         own = [row for row in rows if row.split == split]
         paths = [_plain_path(row.path) for row in own]
-        files, (base, cut), note = _found(
-            table, paths, split_in(table.stem) or split, near, reading
-        )
+        # Rows that were held out from a numbered train/ would also fit a numbered test/
+        own_folder = bool(named) or not trained or any(row.path in trained for row in own)
+        files, (base, cut), note = _found(table, paths, named or split, own_folder, near, reading)
         notes.append(note)
         for row, path, file in zip(own, paths, files, strict=True):
             if file is None:

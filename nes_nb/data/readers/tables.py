@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from nes_nb.data.readers.listing import (
     read_listing,
 )
 from .paths import Nearby, located
-from .sheets import table_entries
+from .sheets import Sheet, table_entries
 from .walk import folder_entries, nfc, split_in, split_named
 from ..review import listed
 from ..splits import Data
@@ -66,14 +67,28 @@ def _path_of(table: Any) -> Path:
     return path.parent.resolve() / path.name
 
 
-def _rows(table: Any, split: str, root: Path, reading: Reading) -> tuple[list[Entry], list[str]]:
+def _by_folder(rows: list[Entry]) -> list[Entry]:
+    "The rows with the splits that their paths start with, if all do and that is not their class."
+    tops = [re.split(r"[/\\]", row.path.removeprefix("./"))[0] for row in rows]
+    splits = {top: split_named(top) for top in set(tops)}
+    if (
+        None in splits.values()
+        or "train" not in splits.values()
+        or {x.label for x in rows} <= {*tops}
+    ):
+        return rows
+    return [row._replace(split=str(splits[top])) for row, top in zip(rows, tops, strict=True)]
+
+
+def _rows(table: Any, split: str, root: Path, reading: Reading) -> Sheet:
     path, near = _path_of(table), Nearby(_path_of(table).parent)
-    rows, notes = table_entries(
-        path if isinstance(table, str | os.PathLike) else table, near, reading
-    )
+    sheet = table_entries(path if isinstance(table, str | os.PathLike) else table, near, reading)
+    rows, notes = sheet.entries, sheet.notes
     if split != "train":
         rows = [row._replace(split=split) for row in rows]
-    elif reading.groups is not None and not isinstance(reading.groups, str):
+    elif not (sheet.has_splits or reading.released) and (rows := _by_folder(rows)) != sheet.entries:
+        notes.append("Took the splits from the first folder of each path.")
+    if split == "train" and reading.groups is not None and not isinstance(reading.groups, str):
         groups = group_names(reading.groups, [len(rows)])
         rows = [row._replace(group=group) for row, group in zip(rows, groups, strict=True)]
     _check_labels(path, rows)
@@ -83,28 +98,40 @@ def _rows(table: Any, split: str, root: Path, reading: Reading) -> tuple[list[En
     )
     if len(kept) < len(rows):
         more.append(f"Left out {len(rows) - len(kept):,} rows that repeat another.")
-    return kept, notes + more
+    return sheet._replace(entries=kept, notes=notes + more)
+
+
+def _check_apart(entries: list[Entry], rows: list[Entry], table: Path) -> None:
+    known = {entry.path: entry.label for entry in entries}
+    if other := next((x for x in rows if known.get(x.path, x.label) != x.label), None):
+        raise ValueError(
+            f"In {table}, {other.place} leads to {other.path}, which another split has under "
+            "another label. Write the paths in full, or call these images' folder val or test."
+        )
 
 
 def table_listing(
     tables: Mapping[str, Any], reading: Reading, folder: Path | None = None
 ) -> Listing:
     "The files in a table or DataFrame for each split. `folder` is the one that they were found in."
-    first, entries, notes = _path_of(tables["train"]), [], []
+    first = _path_of(tables["train"])
     root = folder.resolve() if folder else first.parent
-    for split, table in tables.items():
+    entries, notes, label_names, _ = _rows(tables["train"], "train", root, reading)
+    for split in (split for split in ("val", "test") if split in tables):
         try:
-            rows, said = _rows(table, split, root, reading)
+            rows, said, *_ = _rows(
+                tables[split], split, root, replace(reading, label_names=label_names)
+            )
         except NoColumn as error:  # a competition's test table has no labels
-            if split == "train" or not folder:
+            if not folder:
                 raise
             rows, said = [], [f"Left out the {split} table. {error}"]
-        entries += rows
-        notes += said
+        _check_apart(entries, rows, _path_of(tables[split]))
+        entries, notes = entries + rows, notes + said
     name, source = (root.name, root) if folder else (first.stem, first)
-    return listing_of(
-        nfc(name), str(source), root, entries, [*dict.fromkeys(notes)], reading.groups
-    )
+    classes = sorted({entry.label for entry in entries}) if reading.scoring else None
+    notes = [*dict.fromkeys(notes)]
+    return listing_of(nfc(name), str(source), root, entries, notes, reading.groups, classes)
 
 
 def read_table(table: Path, reading: Reading) -> Data:
@@ -125,7 +152,9 @@ def _lists_images(table: Path, reading: Reading) -> bool:
 def tables_in(folder: Path, reading: Reading) -> dict[str, Path]:
     "The table of each split, or nothing if none labels training images."
     found: dict[str, list[Path]] = {}
-    for place in [folder, *(x for x in folder_entries(folder)[0] if split_named(x.name))]:
+    inner = folder_entries(folder)[0]
+    inner += folder_entries(inner[0])[0] if len(inner) == 1 else []  # as in data/train
+    for place in [folder, *(x for x in inner if split_named(x.name))]:
         for path in sorted(place.glob("[!.~]*")):
             if (
                 path.suffix.lower() in TABLES
