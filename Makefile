@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# One thread each, and glibc keeps freed memory: the tests start many short processes
+TESTING := OMP_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_TOP_PAD_=100000000
 
 .PHONY: run setup test test-cluster test-kills export lab bench figures docs
 
@@ -25,8 +27,8 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/python scripts/export.py --check
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test nbs/api --n-workers 2
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	$(TESTING) $(BIN)/nbdev-test nbs/api --n-workers 2
+	$(TESTING) $(BIN)/pytest -n 2 --dist worksteal
 
 test-cluster: $(READY)
 	OMP_NUM_THREADS=1 NES_TEST_EXECUTOR=slurm scripts/with_slurm.sh $(BIN)/pytest tests/test_cluster.py $(ARGS)

@@ -18,7 +18,8 @@ _all_ = ["Layers"]
 
 # %% ../nbs/api/presets.ipynb #035fe374
 _TRANSFER: Layers = {
-    "transfer": {"backbone": "facebook/dinov2-small", "cells": 1},
+    "transfer": {"backbone": "facebook/dinov2-small", "cells": 1, "channels": 512}
+    | {"batch_size": 32, "lr": 1e-3, "weight_decay": 0.1},
     "frozen transfer": {"optimizer": "adamw", "epochs": 8, "batch_size": 32, "clip": 0}
     | {"average": 0, "augment": "none", "channels": 512, "bfloat16": True, "image_size": None}
     | {"evolve_severity": 0},

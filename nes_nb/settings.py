@@ -241,7 +241,7 @@ class Settings(Recipe, Strategy):
     # Pools
     pool_size: Many = 25
     selection: Literal[
-        "forward", "forward-replace", "forward-weighted", "top-m", "diverse", "stacked"
+        "forward", "forward-replace", "top-m", "diverse", "stacked", "forward-weighted"
     ] = "forward"
     diversity_weight: Amount = 1  # for selection="diverse"
     select_severity: Severity = 0  # of the validation data that members are selected on

@@ -1,5 +1,6 @@
 """Fixtures for the exported and the hand-written tests."""
 
+import gc
 import hashlib
 import json
 from pathlib import Path
@@ -20,6 +21,7 @@ from nes_nb.training.store import Store
 from nes_nb.training.workers import Workers
 
 matplotlib.use("agg")
+gc.set_threshold(50_000)  # each full collection walks all of PyTorch's objects
 torch.set_num_threads(1)  # the tests' networks are too small to gain from more
 
 

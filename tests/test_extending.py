@@ -154,7 +154,9 @@ def test_the_saved_supernet_is_the_one_that_was_searched(method, tiny, make_sear
     torch.testing.assert_close(run.supernet().train()(images), expected, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"given", "deepens-fixed", "mhe-conv"}))
+@pytest.mark.parametrize(
+    "method", sorted(set(BUILT_IN) - {"given", "auto", "deepens-fixed", "mhe-conv"})
+)
 def test_every_method_keeps_to_the_chosen_operations(method, tiny):
     defined("An operation")
     options = FAST | {"epochs": 1, "pool_size": 4, "evolve_severity": 0, "batch_size": 64}
@@ -270,7 +272,7 @@ def test_an_ignored_setting_is_named_and_repeats_nothing(method, ignored, tiny):
     assert stored() == before
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"given"}))
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"given", "auto"}))
 def test_a_record_names_every_setting_that_changes_what_its_method_asks_for(method, tiny):
     from nes_nb.registry import STRATEGY_SETTINGS, unread_settings
     from nes_nb.searchers.dry_run import dry_run

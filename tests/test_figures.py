@@ -43,8 +43,8 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
     ),
     "16_controls": (
         {"sizes": 2, "pilot_cells": 2},
-        1,
-        {"controls_pilot": 2 * 3, "controls_loss": 2},
+        2,
+        {"controls_pilot": 2 * 3, "controls_M2": 5, "controls_loss": 2},
     ),
 }
 

@@ -44,10 +44,10 @@ def vit():
 
 def test_fit_saves_one_trunk_and_reports_its_choice(tiny, hub_folder, outcome):
     folder = shutil.copytree(hub_folder(), "model")
-    given = FAST | {"backbone": "model", "figures": True, "bfloat16": False}
+    given = FAST | {"backbone": "model", "bfloat16": False}
     run = nes.fit(tiny, run_dir="a/run", **given)
     assert outcome(run.folder) == outcome(nes.fit(tiny, run_dir="b/run", **given).folder)
-    assert len(run.architectures) == 5 and run.figures().keys() >= {"pool", "cells"}
+    assert len(run.architectures) == 5 and len(run.figures("pool", "cells")) == 2
     assert min(head["nll"] for head in run.trace["pool"]) >= run.trace["pick_nll"][0] - 1e-6
     for text in ("./model at 16x16", "A linear probe has", "MB, and one image takes"):
         assert text in repr(run)

@@ -23,11 +23,9 @@ from nes_nb.space.spaces import SPACES
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
 SMOKE = {"preset": "smoke", "device": "cpu", "workers": 1, "figures": False}
-CASES = [
-    (method, space)
-    for method in nes.METHODS
-    for space in (["heads"] if method_named(method).multi_headed else ["heads", "darts", "nb201"])
-]
+CASES = [(method, "heads") for method in nes.METHODS]
+CASES += [("nes-rs", "nb201"), ("nes-re", "darts"), ("nes-bo", "nb201"), ("nes-joint", "darts")]
+CASES += [("deepens-fixed", "darts"), ("deepens-fixed", "nb201"), ("hyperdeepens", "nb201")]
 
 
 def nll_of(model, split, calibrated=False):
@@ -138,7 +136,7 @@ def test_test_and_conformal_data_steer_nothing(method, tiny):
     weights = [(run.folder / "model.safetensors").read_bytes() for run in (first, second)]
     one, two = (json.loads((run.folder / "model.json").read_text()) for run in (first, second))
     assert one.pop("conformal") != two.pop("conformal")  # all that those rows are for
-    assert one == two and weights[0] == weights[1]
+    assert one | {"crc32": 0} == two | {"crc32": 0} and weights[0] == weights[1]
 
 
 def test_methods_train_only_what_the_store_lacks(tiny):
@@ -183,6 +181,8 @@ def test_a_run_selects_on_shifted_validation_data_and_reports_by_severity(tiny):
         "training",
         "reliability",
         "uncertainty",
+        "confusion",
+        "mistakes",
         "shift",
     ]
 

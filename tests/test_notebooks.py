@@ -56,7 +56,7 @@ def test_a_notebook_declares_its_parameters(path):
 def test_the_search_notebook_offers_every_setting():
     names = set(re.findall(r"^(\w+) =", parameters_cell(ROOT / "nbs/05_search.ipynb"), re.M))
     settings = {*Settings.model_fields, *Placement.model_fields} - {"progress", "figures", "code"}
-    settings -= {"pretrained"}  # derived from other settings
+    settings -= {"pretrained", "more_pretrained", "more_backbones"}  # derived from other settings
     assert names == settings | {"dataset", "extensions", "declared"}
 
 
@@ -64,8 +64,8 @@ def test_the_main_job_shows_its_work():
     text, figures, terminal = shown("05_search", M=5, shift="false", control=True, **SMOKE)
     (folder,) = Path("runs").glob("fashion-mnist-small-drnas-M5-*")
     run = nes.Run(folder)
-    assert figures == len(list(folder.glob("figures/*.png"))) == 6
-    assert [path.read_bytes()[:4] for path in folder.glob("figures/*.pdf")] == [b"%PDF"] * 6
+    assert figures == len(list(folder.glob("figures/*.png"))) == 8
+    assert [path.read_bytes()[:4] for path in folder.glob("figures/*.pdf")] == [b"%PDF"] * 8
     assert terminal.index("on the cpu") < terminal.index(repr(run)) and "This run gains" in text
     for expected in ["arch_lr=", "member 5, test", f"Saved in {folder}", *run.architectures]:
         assert expected in text

@@ -82,7 +82,7 @@ def test_a_killed_run_goes_on_from_its_last_epoch(method, fatal, total, tiny, ou
 
 def test_workers_stop_when_their_run_is_killed(tiny):
     tiny.save("tiny")
-    run = start(GIVEN | {"method": "deepens-sample", "workers": 2, "epochs": 10**6})
+    run = start(GIVEN | {"method": "deepens-sample", "workers": 2, "epochs": 10**5})
     try:
         deadline, store = time.monotonic() + 300, Path("runs/store")
         while len(checkpoints := list(store.glob("candidates/*/checkpoint.pt"))) < 2:

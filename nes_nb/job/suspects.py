@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 def out_of_fold(features: NDArray[Any], labels: NDArray[Any], classes: int) -> NDArray[Any]:
     "Probabilities (examples, classes), each from a model that has not seen that example."
     from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import scale
+    from sklearn.preprocessing import StandardScaler
 
-    features, probs = scale(features.astype(np.float32)), np.zeros((len(labels), classes))
+    features = StandardScaler().fit_transform(features.astype(np.float32))
+    probs = np.zeros((len(labels), classes))
     fold = stratified_order(torch.from_numpy(labels), "folds").numpy()
     fold = fold[labels[fold].argsort(kind="stable")].argsort() % 5
     for held in (fold == number for number in np.unique(fold)):

@@ -63,9 +63,12 @@ def _temperature(result: Mapping[str, Any]) -> Iterator[str]:
 def _repeats(result: Mapping[str, Any]) -> Iterator[str]:
     hashes = [one["hash"] for one in result["candidates"]]
     if len(set(hashes)) < len(hashes):
+        remedy = "Raise pool_size, or set selection='forward'"
+        if result["settings"].get("selection") != "forward-replace":
+            remedy = "The pool was too small: allow more time, or lower M"
         yield (
             f"Members repeat: only {len(set(hashes))} of the {len(hashes)} are distinct, so they "
-            "disagree less than they should. Raise pool_size, or set selection='forward'."
+            f"disagree less than they should. {remedy}."
         )
 
 

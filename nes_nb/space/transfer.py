@@ -209,6 +209,7 @@ class TransferSpace:
         steps.append(["MLP" if design.kind == "mlp" else "linear"])
         arcs = [Arc(a, b) for left, right in pairwise(steps) for a in left for b in right]
         ax = draw_graphs({"": arcs}, ax)
+        ax.set_xlim(-0.16, 1.16)  # room for these longer names
         rest = str(design).split(" ", 3)[3]
         ax.text(0.5, 0, rest, size=9, ha="center", va="top", transform=ax.transAxes)
         return ax

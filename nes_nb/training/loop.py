@@ -127,7 +127,7 @@ class Learner(Generic[Net]):
 
     def __init__(self, net: Net, split: Examples, recipe: Recipe, device: torch.device) -> None:
         self.split, self.recipe, self.device = split.to(device), recipe, device
-        self.counts = self.split.labels.bincount()
+        self.counts = split.labels.bincount().to(device) if recipe.balanced else None
         self.adopt(net)
 
     def adopt(self, net: Net) -> None:
@@ -164,7 +164,7 @@ class Learner(Generic[Net]):
 
     def adjusted(self, logits: Tensor) -> Tensor:
         "The logits that the loss is given. For balanced classes, they include each class's share."
-        if not self.recipe.balanced:
+        if self.counts is None:
             return logits
         counts = nn.functional.pad(self.counts, (0, logits.shape[-1] - len(self.counts)))
         return logits + counts.clamp(min=1).log()

@@ -53,7 +53,7 @@ def test_the_encoding_does_not_matter(encoding, tmp_path):
         ("кошка собака", "cp1251"),
         ("正常な製品 傷のある製品", "cp932"),
         ("正常 划痕 裂纹 污点", "gbk"),
-        ("niño œuf", "cp1252"),
+        ("Möwe Bär", "cp1252"),
     ],
 )
 def test_a_code_page_is_detected_and_named_and_can_be_overruled(labels, encoding, tmp_path):

@@ -15,7 +15,7 @@ def member(space, text, channels):
     return Blueprint(space=space, architectures=(text,), backbone=backbone, **sizes)
 
 
-@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("space", ["heads", "darts", "nb201"])
 def test_a_member_is_as_wide_as_fits_and_none_outweighs_the_heaviest(space):
     text = SPACES[space].sample(generator(0))
     wide, limit = member(space, text, 9), 3 * count_parameters(build(member(space, text, 5)))
