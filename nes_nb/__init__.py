@@ -9,6 +9,7 @@ __all__ = ['METHODS', 'OPS', 'Choice', 'Context', 'Differentiable', 'DrNAS', 'Lo
            'train']
 
 # %% ../nbs/api/init.ipynb #5989a8f6
+import sys
 from typing import Any
 
 from .renamed import keep_old_names
@@ -72,7 +73,7 @@ _all_ = [
 ]
 
 # %% ../nbs/api/init.ipynb #6cb3a8b0
-_old_name = globals()["__getattr__"]  # from `keep_old_names`
+_old_name = vars(sys.modules["nes_nb"])["__getattr__"]  # from `keep_old_names`
 
 
 def __getattr__(name: str) -> Any:
