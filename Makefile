@@ -5,15 +5,31 @@ READY := .venv/.ready
 # One thread each, and glibc keeps freed memory: the tests start many short processes
 TESTING := OMP_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_TOP_PAD_=100000000
 
-.PHONY: run setup test test-cluster test-kills export lab bench figures docs
+# Another build of PyTorch, for a new .venv. Either arguments for pip, or the one that PYTHON has:
+#   make setup TORCH="--index-url URL"      make setup TORCH=installed
+TORCH :=
+
+.PHONY: run setup test test-cluster test-kills gpu-check export lab bench figures docs
 
 run: $(READY)
 	$(BIN)/papermill nbs/05_search.ipynb out.ipynb $(ARGS)
 
-setup: $(READY)
+ifneq ($(and $(TORCH),$(wildcard $(READY))),)
+$(error .venv has a build of PyTorch already. Remove .venv to change it, or leave TORCH out)
+endif
 
+setup: $(READY)
 $(READY): settings.ini setup.py
 	$(PYTHON) -m venv .venv
+ifeq ($(TORCH),installed)
+	$(PYTHON) -c "import torch, torchvision"
+	@# The tools go first: pip would put no command in .venv for one that PYTHON has too
+	$(BIN)/python -m pip install jupyterlab papermill nbdev pytest ruff mypy
+	$(PYTHON) -c "import os, torch; print(os.path.dirname(torch.__path__[0]))" \
+		> "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch.pth"
+else ifneq ($(TORCH),)
+	$(BIN)/python -m pip install torch torchvision $(TORCH)
+endif
 	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@
 
@@ -35,6 +51,9 @@ test-cluster: $(READY)
 
 test-kills: $(READY)
 	OMP_NUM_THREADS=1 NES_TEST_KILLS=50 $(BIN)/pytest -s tests/test_resume.py -k random_kills
+
+gpu-check: $(READY)
+	$(BIN)/python scripts/gpu_check.py $(ARGS)
 
 lab: $(READY)
 	$(BIN)/jupyter lab nbs/05_search.ipynb

@@ -106,6 +106,7 @@ website:
         contents:
           - nbs/api/training/loop.ipynb
           - nbs/api/training/muon.ipynb
+          - nbs/api/training/graphs.ipynb
           - nbs/api/training/store.ipynb
           - nbs/api/training/features.ipynb
           - nbs/api/training/workers.ipynb
@@ -212,6 +213,7 @@ website:
           - nbs/api/bench/steps.ipynb
           - nbs/api/bench/workers.ipynb
           - nbs/api/bench/pipeline.ipynb
+          - nbs/api/bench/transfer.ipynb
           - nbs/api/bench/overhead.ipynb
           - nbs/api/bench/profiling.ipynb
       - section: Basics
@@ -226,7 +228,9 @@ website:
           - nbs/api/text.ipynb
           - nbs/api/frames.ipynb
           - nbs/api/devices.ipynb
+          - nbs/api/gpus.ipynb
           - nbs/api/progress.ipynb
           - nbs/api/deadline.ipynb
+          - nbs/api/locks.ipynb
           - nbs/api/parameters.ipynb
           - nbs/api/renamed.ipynb

@@ -11,6 +11,7 @@ import os
 import platform
 import re
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,14 +19,20 @@ from typing import TypeVar
 
 import torch
 
+from .gpus import gpu_fault
+
 # %% ../nbs/api/devices.ipynb #24d8f373
 def pick_device(name: str = "auto") -> torch.device:
     "The device called `name`: auto, cpu, cuda or cuda:N."
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if fault := gpu_fault():
+            warnings.warn(f"The GPU is unusable, so this runs on the CPU. {fault}", stacklevel=1)
+        name = "cuda" if torch.cuda.is_available() and not fault else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise ValueError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
     device = torch.device(name)
+    if device.type == "cuda" and (fault := gpu_fault(device.index or 0)):
+        raise ValueError(f"device is {name!r}, but the GPU is unusable. {fault}")
     found = torch.cuda.device_count() if device.type == "cuda" and torch.cuda.is_available() else 0
     if device.type == "cuda" and (device.index or 0) >= found:
         raise ValueError(
@@ -100,7 +107,7 @@ def computing(threads: int = 0, deterministic: bool = False) -> Iterator[None]:
         yield
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, RuntimeError) and not re.search(
-            "(out of|allocate) memory", str(error)
+            "(out of|allocate) memory|ALLOC_FAILED", str(error)
         ):
             raise
         raise MemoryError(_LESS_MEMORY) from error

@@ -137,6 +137,15 @@ def test_nes_rs_gives_the_same_result_as_locally(pool, outcome):
     assert listed.splitlines().count("main 7:00 1.50G a $b") == 3
 
 
+@on_slurm
+def test_a_transfer_pool_gives_the_same_result_as_locally(tiny, hub_folder, outcome):
+    given = {"M": 2, "preset": "smoke", "space": "transfer", "pool_size": 4, "backbone_size": 16}
+    given["backbone"] = str(hub_folder())
+    there, here = (nes.search(tiny, "nes-rs", **given, **where) for where in (THERE, HERE))
+    assert outcome(there.folder) == outcome(here.folder)
+    assert submissions(STORE.glob("candidates/*")) == [1] * 4
+
+
 def test_a_new_driver_picks_up_the_jobs_and_one_is_cancelled_midway(
     pool, held_up, outcome, monkeypatch
 ):

@@ -1,19 +1,27 @@
-"""The CUDA path. Only the first three tests run without a GPU."""
+"""The CUDA path. The tests that are marked `gpu` need one, and `make gpu-check` runs them."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import nes_nb as nes
 from nes_nb import devices
 from nes_nb.bench import steps as benchmark
+from nes_nb.ensemble.model import predict_logits
 from nes_nb.presets import resolve
 from nes_nb.searchers.drnas import DrNAS
+from nes_nb.searchers.hessian import hessian_product
 from nes_nb.searchers.oneshot import run_search
 from nes_nb.searchers.pcdarts import PCDarts
 from nes_nb.searchers.randomnas import RandomNAS, member_scores
 from nes_nb.space.fused import FusedSupernet
+from nes_nb.space.layers import Layered
 from nes_nb.space.ops import EXTRA_OPS, OPS, make_op
+from nes_nb.training.features import Features
+from nes_nb.training.loop import train_epochs
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -52,7 +60,7 @@ def test_a_step_reads_no_value_and_makes_no_tensor_on_the_wrong_device(
     """Tensors on the meta device have no values, and refuse to mix with those of the CPU."""
     for module in ("training.loop", "searchers.differentiable"):
         monkeypatch.setattr(f"nes_nb.{module}.autocast", lambda _: torch.enable_grad())
-    searcher = make_searcher(kind, device="meta", warmup=0, M=2, cells=1)
+    searcher = make_searcher(kind, device="meta", warmup=0, M=2, cells=1, dirichlet_kl=0.1)
     searcher.begin_epoch(0)
     if kind is DrNAS:  # pruning reads values, and the meta device cannot draw gamma variables
         monkeypatch.setattr(torch, "_standard_gamma", lambda mass, **_: mass.clone())
@@ -62,6 +70,125 @@ def test_a_step_reads_no_value_and_makes_no_tensor_on_the_wrong_device(
     if kind is RandomNAS:
         cells = [searcher.sample(searcher.rng)]
         assert member_scores(searcher.net, cells, searcher.held_out_batches()).is_meta
+
+
+class Convolutions(TorchDispatchMode):
+    """Notes the precision that a GPU would give each convolution."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if "convolution" in str(func):
+            kinds = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+            self.seen.append(tuple(kind.fp32_precision for kind in kinds))
+        return func(*args, **kwargs or {})
+
+
+def test_the_hessian_takes_as_few_convolutions_off_the_cpu_as_on_it(make_searcher, monkeypatch):
+    def count(device):
+        searcher = make_searcher(PCDarts, device=device, M=1, cells=1, backbone="stem")
+        net, alpha = searcher.net.requires_grad_(False), searcher.arch["alpha"]
+        loss = net(searcher.split.images[:2], *searcher.mixture()).logsumexp(2).sum()
+        product = hessian_product(loss, [alpha], torch.arange(alpha.numel(), device=device))
+        with Convolutions() as watch:
+            product(torch.ones(alpha.numel()))
+        assert set(watch.seen) == {("ieee", "ieee")}
+        return len(watch.seen)
+
+    assert count("meta") == (ours := count("cpu"))
+    monkeypatch.setattr("nes_nb.space.ops._for_hessian", lambda *_: False)
+    assert count("meta") > 1.5 * ours
+
+
+def test_predictions_are_not_made_in_tf32():
+    with Convolutions() as watch:
+        predict_logits(conv := torch.nn.Conv2d(1, 1, 1), torch.ones(1, 1, 2, 2))
+        conv(torch.ones(1, 1, 2, 2))
+    assert watch.seen[0] == ("ieee", "ieee") and watch.seen[1][0] == "tf32"
+
+
+def test_cached_features_reach_a_gpu_through_pinned_memory(monkeypatch):
+    class Labels:
+        device = torch.device("cuda")
+
+        def __getitem__(self, rows):
+            return self
+
+    def to(tensor, device, non_blocking=False):
+        copies.append((tensor is pinned[-1], non_blocking))
+        return tensor
+
+    copies, pinned = [], [None]
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor) or tensor)
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    [*Features([np.ones((4, 3), "float16")], torch.arange(4), Labels()).batches(2)]
+    assert copies == [(True, True)] * 4  # the features and the labels' rows, of two batches
+
+
+@gpu
+def test_batches_of_cached_features_do_not_wait_for_the_gpu():
+    table = np.arange(8, dtype="float16")[:, None]
+    features = Features([table], torch.arange(8), torch.arange(8, device="cuda"))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        batches = [*features.batches(4)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(x[:, 0].long().equal(labels) for x, labels in batches)
+
+
+@gpu
+def test_predictions_and_the_hessian_are_the_cpus(make_searcher):
+    conv, x = torch.nn.Conv2d(64, 64, 3), torch.randn(8, 64, 16, 16)
+    expected = predict_logits(conv, x)
+    torch.testing.assert_close(predict_logits(conv.cuda(), x), expected, atol=2e-5, rtol=0)
+    searchers = [make_searcher(PCDarts, device=name, M=2, cells=1) for name in ("cpu", "cuda")]
+    cpu, cuda = (product(torch.ones(size)) for product, size in map(PCDarts.curvature, searchers))
+    assert (cuda.cpu() - cpu).norm() < 0.01 * cpu.norm()
+
+
+@gpu
+def test_a_fine_tuned_backbones_pooling_has_the_cpus_gradient():
+    trunk, found = Layered(torch.nn.Identity(), [torch.nn.AvgPool2d(3, 1, 1)]), []
+    for device in ("cpu", "cuda"):
+        x = torch.arange(200.0).view(2, 4, 5, 5).to(device, memory_format=torch.channels_last)
+        found.append(torch.autograd.grad(trunk(x.requires_grad_()).square().sum(), x))
+    torch.testing.assert_close(*found, check_device=False)
+
+
+@gpu
+@pytest.mark.filterwarnings("error:A step could not be replayed")
+@pytest.mark.parametrize("kind", [PCDarts, DrNAS, "network"])
+def test_cuda_graphs_learn_as_eager_steps_do(kind, make_searcher, make_context, monkeypatch):
+    losses = []
+    for choice in "01":
+        monkeypatch.setenv("NES_NB_GRAPHS", choice)
+        if kind == "network":
+            context = make_context(drop_path=0.2, optimizer="muon", batch_size=8)
+            context.store.device = torch.device("cuda")
+            learner = context.draw(0, 2).learner(context.store)
+        else:
+            learner = make_searcher(kind, device="cuda", M=2, cells=1, batch_size=8)
+        losses.append([line["loss"] for line in train_epochs(learner, 0, Path(f"{choice}.pt"))])
+        assert bool(learner.graphs.replays) == (choice == "1")
+    assert losses[1] == pytest.approx(losses[0], rel=0.15)
+
+
+@gpu
+def test_a_step_that_waits_for_the_gpu_falls_back(make_context, monkeypatch):
+    monkeypatch.setenv("NES_NB_GRAPHS", "1")
+    context = make_context(loss=lambda z, y: z.square().mean() * y.max().item(), drop_path=0.2)
+    context.store.device = torch.device("cuda")
+    with pytest.warns(UserWarning, match="could not be replayed"):
+        assert len(train_epochs(context.draw(0).learner(context.store), 0, Path("a.pt"))) == 2
+
+
+@gpu
+def test_workers_share_a_card(tiny):
+    run = nes.search(tiny, "nes-rs", **SMOKE, pool_size=3, workers=3, device="cuda:0")
+    assert len(run.trace["pool"]) == 3 and np.isfinite(run.metrics["test"]["nll"])
 
 
 @gpu
@@ -101,7 +228,7 @@ def test_the_deterministic_mode_repeats_exactly(method, tiny, outcome):
 def test_a_step_does_not_wait_for_the_gpu(kind, make_searcher):
     if devices.half_dtype(torch.device("cuda")) == torch.float16:
         pytest.skip("loss scaling has to look for overflows")
-    searcher = make_searcher(kind, device="cuda", warmup=0)
+    searcher = make_searcher(kind, device="cuda", warmup=0, dirichlet_kl=0.1)
     searcher.begin_epoch(2)
     searcher.step(searcher.split.images, searcher.split.labels)
     torch.cuda.set_sync_debug_mode("error")
@@ -114,7 +241,7 @@ def test_a_step_does_not_wait_for_the_gpu(kind, make_searcher):
 
 @gpu
 @pytest.mark.filterwarnings("error:The compiled supernet failed")
-def test_replayed_graphs_learn_as_eager_steps_do(make_searcher):
+def test_compiled_steps_learn_as_eager_steps_do(make_searcher):
     eager, compiled = (make_searcher(PCDarts, device="cuda", M=2, warmup=0) for _ in range(2))
     compiled.passes.compile()
     losses = []

@@ -129,11 +129,14 @@ def workers_of(driver):
     return found
 
 
-def test_random_kills_change_nothing(tiny, outcome):
+@pytest.mark.parametrize("space", ["nb201", "transfer"][: 1 + ("NES_TEST_KILLS" in os.environ)])
+def test_random_kills_change_nothing(space, tiny, outcome, hub_folder):
     """`make test-kills` sends 50. Each comes at a random share of the work, plus a random delay."""
     kills, seed = (int(os.environ.get(f"NES_TEST_{k}", v)) for k, v in [("KILLS", 3), ("SEED", 0)])
     rng, size, epochs = random.Random(seed), 4 + kills // 6, 6 + kills // 4
-    given = GIVEN | {"method": "nes-re", "space": "nb201", "population": 2, "brood": 2}
+    given = GIVEN | {"method": "nes-re", "space": space, "population": 2, "brood": 2}
+    if space == "transfer":
+        given |= {"backbone": str(hub_folder()), "backbone_size": 16}
     given |= {"pool_size": size, "epochs": epochs, "retries": kills, "progress": False}
     tiny.save("tiny")
     unbroken = nes.search(Data.open("tiny"), **given, workers=1, run_dir="a/run")

@@ -170,11 +170,12 @@ def search_step(
         memory = (watch(baseline, device) | _warm_up(baseline, device))["peak_mb"]
         step()
         seen = watch(step, device)
-        ours.prepare(total_steps(ours.recipe, (settings.search_size or 50_000) // 2))
-        seen |= _warm_up(step, device) | {"baseline_peak_mb": memory}
-        row = with_rates(race(baseline, step, repeats, warmups=0), seen["gflop"], device)
+        ours.prepare(steps := total_steps(ours.recipe, (settings.search_size or 50_000) // 2))
+        with ours.graphs.epoch(ours.replayable(steps // ours.recipe.epochs)):
+            seen |= _warm_up(step, device) | {"baseline_peak_mb": memory}
+            row = with_rates(race(baseline, step, repeats, warmups=0), seen["gflop"], device)
     sizes = ours.search.layout.model_dump(mode="json") | {"batch_size": ours.recipe.batch_size}
-    return row | seen | sizes | {"compiled": ours.passes.compiled}
+    return row | seen | sizes | {"compiled": ours.passes.compiled, "replays": ours.graphs.replays}
 
 # %% ../../nbs/api/bench/steps.ipynb #954112d6
 def growth(
@@ -209,14 +210,20 @@ def projection(
     for epoch in range(epochs):
         searcher.begin_epoch(epoch)
         if (kind := (1 + (epoch >= epochs // 2), searcher.frozen)) not in runs:
+            step, graphs = [_step(searcher)], searcher.graphs
             with computing():
-                start = sum(_median_seconds([_step(searcher)], 1, 0)[0] for _ in range(3))
-                (seconds,) = _median_seconds([_step(searcher)], repeats, 0)
-            runs[kind] = {"stage": kind[0], "frozen": kind[1], "steps": 0}
-            runs[kind] |= {"step_s": seconds, "start_s": start}
-        runs[kind]["steps"] += steps // epochs
-    total = sum(run["start_s"] + run["steps"] * run["step_s"] for run in runs.values())
-    return {"minutes": total / 60, "compiled": searcher.passes.compiled, "runs": [*runs.values()]}
+                start = sum(_median_seconds(step, 1, 0)[0] for _ in range(3))
+                with graphs.epoch(searcher.replayable(steps // epochs)):
+                    (first,) = _median_seconds(step, 1, 0)  # of every epoch, which records it
+                    (seconds,) = _median_seconds(step, repeats, 0)
+            runs[kind] = {"stage": kind[0], "frozen": kind[1], "steps": 0, "total_s": start}
+            runs[kind] |= {"step_s": seconds, "start_s": start, "first_s": first}
+        run = runs[kind]
+        run["steps"] += steps // epochs
+        run["total_s"] += run["first_s"] + (steps // epochs - 1) * run["step_s"]
+    how = {"compiled": searcher.passes.compiled, "replays": searcher.graphs.replays}
+    minutes = sum(run["total_s"] for run in runs.values()) / 60
+    return {"minutes": minutes, **how, "runs": [*runs.values()]}
 
 # %% ../../nbs/api/bench/steps.ipynb #bee5e079
 def scoring(

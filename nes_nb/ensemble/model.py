@@ -44,9 +44,11 @@ from ..space.spaces import build
 
 if TYPE_CHECKING:
     import pandas as pd
+from ..gpus import true_float32
 
 # %% ../../nbs/api/ensemble/model.ipynb #fa600ce0
 @torch.no_grad()
+@true_float32()
 def predict_logits(network: nn.Module, images: Tensor, batch_size: int = 128) -> Tensor:
     "Logits (members, examples, classes) on the CPU, computed on the network's device."
     device = next(network.parameters()).device

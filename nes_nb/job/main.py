@@ -28,6 +28,7 @@ from ..deadline import deadline
 from ..devices import computing, hardware
 from ..earlier import earlier_presets
 from ..ensemble.model import load
+from ..gpus import gpu_fault
 from .control import train_control
 from nes_nb.job.folder import (
     Identity,
@@ -287,7 +288,9 @@ def _describe(where: Placement, device: str) -> str:
         return f"the workers of {where.executor} (device {where.device})"
     found = hardware(torch.device(device))
     if device == "cpu":
-        return f"the cpu ({found['cpu']}, {found['threads']} threads)"
+        fault = gpu_fault() if where.device == "auto" else None
+        warning = f". WARNING: the GPU is unusable. {fault.removesuffix('.')}" if fault else ""
+        return f"the cpu ({found['cpu']}, {found['threads']} threads){warning}"
     return f"{device} ({found['device']})"
 
 

@@ -18,12 +18,12 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from filelock import FileLock
 
 from ..data.shift import shifted
 from ..data.splits import Data, Split
 from ..devices import computing
 from ..files import DamagedFile, read_json, report_damage, write_json
+from ..locks import holding
 from ..registry import Networks, method_named
 from ..searchers.context import Context, has_heads
 from ..searchers.cost import mean_seconds, pace_of, training_seconds
@@ -266,7 +266,7 @@ def choose_sizes(
 def stored_plan(path: Path, choose: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     "The plan at `path`. It is chosen only once, so that a resumed run has the same sizes."
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    with holding(path.with_suffix(".lock"), "the run's plan"):
         try:
             return dict(read_json(path)["plan"])
         except (DamagedFile, FileNotFoundError) as error:

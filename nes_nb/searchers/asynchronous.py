@@ -11,9 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ..files import DamagedFile, read_json, report_damage, write_json
+from ..locks import holding
 from .context import Context
 from ..training.store import VERSION, Candidate, Job
 
@@ -85,7 +84,8 @@ def evolve_asynchronously(context: Context, breed: BreedOne) -> list[Candidate]:
     pool = [context.draw(index) for index in range(min(s.population, s.pool_size))]
     arrivals, notes = _Arrivals(context, pool), context.trace.setdefault("births", [])
     # One run at a time writes the notes. A second waits, and then replays them.
-    with FileLock(folder / "lock"), context.progress("Evolving", s.pool_size) as bar:
+    notes_lock = holding(folder / "lock", "the same evolution")
+    with notes_lock, context.progress("Evolving", s.pool_size) as bar:
         for index in range(len(pool), s.pool_size):
             if note := _read(folder / f"{index}.json"):
                 for number in note["arrived"]:

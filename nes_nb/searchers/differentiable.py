@@ -18,6 +18,7 @@ from torch import Tensor
 from ..data.splits import Data
 from ..devices import autocast, can_fuse
 from ..ensemble.losses import diversity
+from ..gpus import true_float32
 from .compiled import Passes, worth_compiling
 from nes_nb.searchers.hessian import (
     Product,
@@ -154,9 +155,16 @@ class Differentiable(Searcher[FusedSupernet]):
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         if not self.frozen:
-            batch = next(self.stream)
-            self.passes.attempt(lambda: self.steer(self.held_out_loss(*batch) + self.penalty()))
+            self.passes.attempt(
+                partial(self.step_on, self._penalised, self.steer, *next(self.stream))
+            )
         return self.passes.attempt(partial(super().step, images, labels))
+
+    def replayable(self, steps: int) -> bool:
+        return super().replayable(steps) and not self.passes.compiled
+
+    def _penalised(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self.held_out_loss(images, labels) + self.penalty()
 
     def held_out_loss(self, images: Tensor, labels: Tensor) -> Tensor:
         "The loss of the architecture step."
@@ -174,6 +182,7 @@ class Differentiable(Searcher[FusedSupernet]):
         mask[: self.net.alive.numel()] = self.net.alive.flatten()
         return mask.to(self.device)
 
+    @true_float32()
     def curvature(self) -> tuple[Product, int]:
         "Products with the Hessian of the architecture's loss, and the size of that matrix."
         s, batch, free = self.strategy, self.held_out_batches(1)[0], self.free()

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..gpus import true_float32
 from ..seeds import generator
 from ..settings import Strategy
 from ..training.loop import Diverged
@@ -21,6 +22,7 @@ from ..training.loop import Diverged
 Product = Callable[[Tensor], Tensor]
 
 
+@true_float32()
 def hessian_product(
     loss: Tensor,
     parameters: Sequence[Tensor],
@@ -31,6 +33,7 @@ def hessian_product(
     gradients = torch.autograd.grad(loss, parameters, create_graph=True)
     gradient = torch.cat([part.flatten() for part in gradients])[free]
 
+    @true_float32()
     def product(vector: Tensor) -> Tensor:
         vector = vector.to(gradient)
         parts = torch.autograd.grad(gradient, parameters, vector, retain_graph=True)

@@ -123,6 +123,9 @@ class RandomNAS(Searcher[PlainSupernet]):
     def begin_epoch(self, epoch: int) -> None:
         self.rng = generator(self.search.seed, "paths", epoch)
 
+    def replayable(self, steps: int) -> bool:
+        return False  # every step takes another path
+
     def logits(self, images: Tensor) -> Tensor:
         return self.net.sampled(self.net.features(images), self.sample(self.rng))
 

@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..gpus import safe_pooling
 from ..settings import Pretrained
 
 # %% ../../nbs/api/space/layers.ipynb #d3c080d3
@@ -36,7 +37,8 @@ class Layered(nn.Module):
 
     def states(self, x: Tensor) -> list[Tensor]:
         "The output of every block."
-        return [*accumulate(self.blocks, lambda x, block: block(x), initial=self.stem(x))][1:]
+        with safe_pooling(x):
+            return [*accumulate(self.blocks, lambda x, block: block(x), initial=self.stem(x))][1:]
 
     def forward(self, x: Tensor) -> Tensor:
         "The last layer as a feature map. A transformer's patches go back to their places."

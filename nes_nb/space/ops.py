@@ -86,6 +86,12 @@ class _ByForwardKernels(torch.autograd.Function):
         return x_grad, weight_grad, None, None
 
 # %% ../../nbs/api/space/ops.ipynb #5f059c91
+def _for_hessian(x: Tensor, weight: Tensor) -> bool:
+    "Whether a GPU differentiates through a constant filter in full precision."
+    eager = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cuda")
+    return eager and not x.is_cpu and x.requires_grad and not weight.requires_grad
+
+
 class Depthwise(nn.Conv2d):
     "One square filter for each channel, padded so that only the stride changes the size."
 
@@ -96,7 +102,7 @@ class Depthwise(nn.Conv2d):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and _tuned(input)):
+        if not (self.training and (_tuned(input) or _for_hessian(input, self.weight))):
             return super().forward(input)
         kernel, stride, dilation = self.kernel_size[0], self.stride[0], self.dilation[0]
         if stride == dilation == 2:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..code_hash import code_hash
+from ..gpus import safe_pooling
 from ..seeds import derive_seed
 from .ops import OPERATIONS, Norm, Operation, full_name
 
@@ -30,10 +31,11 @@ class Lanes(nn.Module):
         self.lanes = nn.ModuleList(lanes)
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = [
-            lane(part.contiguous(memory_format=torch.channels_last))
-            for lane, part in zip(self.lanes, x.chunk(len(self.lanes), 1), strict=True)
-        ]
+        with safe_pooling(x):
+            outputs = [
+                lane(part.contiguous(memory_format=torch.channels_last))
+                for lane, part in zip(self.lanes, x.chunk(len(self.lanes), 1), strict=True)
+            ]
         return torch.cat(outputs, 1)
 
 

@@ -20,6 +20,7 @@ from ..code_hash import code_hash
 from ..data.images import fitted_size
 from ..data.splits import Data
 from ..devices import place
+from ..gpus import safe_pooling
 from ..settings import Pretrained, Settings, is_pretrained
 from .backbone import Backbone, make_backbone
 from .hub import blank_hub, fetch_hub
@@ -62,7 +63,8 @@ class PretrainedBackbone(Backbone):
 
     def maps(self, x: Tensor) -> list[Tensor]:
         "All that the trunk returns."
-        found = self.layers(self.prepared(x))
+        with safe_pooling(x):
+            found = self.layers(self.prepared(x))
         found = [*found.values()] if isinstance(found, dict) else found
         maps = list(found) if isinstance(found, list | tuple) else [found]
         if getattr(self.layers[0], "output_fmt", "") == "NHWC":  # as a few timm models have it

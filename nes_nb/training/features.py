@@ -22,7 +22,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -40,6 +39,8 @@ from nes_nb.files import (
     write_json,
     write_tensors,
 )
+from ..gpus import send, true_float32
+from ..locks import holding
 from ..progress import Bar, progress
 from ..settings import Pretrained, Settings
 from ..space.layers import Layered, Part, columns
@@ -63,7 +64,8 @@ class Features:
 
     def take(self, index: Tensor | slice) -> "Features":
         "The examples at `index`."
-        return Features(self.views, self.rows[index], self.labels[index])
+        there = send(index, self.labels.device) if isinstance(index, Tensor) else index
+        return Features(self.views, self.rows[index], self.labels[there])
 
     def to(self, device: torch.device | str) -> "Features":
         "The same examples, to be delivered on `device`."
@@ -76,7 +78,7 @@ class Features:
 
     def _read(self, view: list[int]) -> Tensor:
         maps = [self.views[v][row] for v, row in zip(view, self.rows.tolist(), strict=True)]
-        return _channels_first(torch.from_numpy(np.stack(maps)).to(self.labels.device).float())
+        return _channels_first(send(torch.from_numpy(np.stack(maps)), self.labels.device).float())
 
     @property
     def images(self) -> Tensor:
@@ -161,6 +163,7 @@ def _seen(path: Path, keys: Tensor, dtype: np.dtype[Any]) -> dict[int, tuple[NDA
 
 # %% ../../nbs/api/training/features.ipynb #5f118765
 @torch.no_grad()
+@true_float32()
 def _see(backbone: PretrainedBackbone, images: Tensor, bfloat16: bool, half: bool) -> NDArray[Any]:
     device = backbone.mean.device
     with torch.autocast(device.type, torch.bfloat16, bfloat16 and has_bfloat16(device)):
@@ -214,7 +217,7 @@ def _complete(cache: "Cache", split: Split, mirror: bool, bar: Bar) -> None:
             return
     with needing_room(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with holding(path.with_suffix(".lock"), "a backbone's features"):
             try:
                 if _sound_rows(path) == len(split):  # another process did it while we waited
                     return

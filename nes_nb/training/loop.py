@@ -35,6 +35,7 @@ from ..space.ops import Dense, Pointwise
 from ..space.pretrained import PretrainedBackbone
 from ..space.transfer import TransferHead
 from .features import Features
+from .graphs import Graphs, Outputs, worth_recording
 from .muon import Muon
 
 # %% ../../nbs/api/training/loop.ipynb #98282629
@@ -49,8 +50,18 @@ class GradientStep:
         self.scaler = torch.amp.GradScaler("cuda", enabled=scaled)
 
     def __call__(self, loss: Tensor) -> None:
+        self.apply(self.gradients(loss))
+
+    def gradients(self, loss: Tensor) -> list[Tensor | None]:
+        "The gradient of each parameter."
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward(inputs=self.parameters)
+        return [parameter.grad for parameter in self.parameters]
+
+    def apply(self, gradients: list[Tensor | None]) -> None:
+        "Move the parameters by these gradients."
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient
         if self.clip:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.clip)
@@ -128,6 +139,7 @@ class Learner(Generic[Net]):
     def __init__(self, net: Net, split: Examples, recipe: Recipe, device: torch.device) -> None:
         self.split, self.recipe, self.device = split.to(device), recipe, device
         self.counts = split.labels.bincount().to(device) if recipe.balanced else None
+        self.graphs = Graphs()
         self.adopt(net)
 
     def adopt(self, net: Net) -> None:
@@ -169,14 +181,32 @@ class Learner(Generic[Net]):
         counts = nn.functional.pad(self.counts, (0, logits.shape[-1] - len(self.counts)))
         return logits + counts.clamp(min=1).log()
 
-    def step(self, images: Tensor, labels: Tensor) -> Tensor:
-        "Learn from one batch, and return its loss without waiting for the device."
-        recipe = self.recipe
+    def _batch_loss(self, images: Tensor, labels: Tensor) -> Tensor:
         with autocast(self.device):
             logits = self.adjusted(self.logits(images))
-            loss = training_loss(recipe.loss, logits, labels, recipe.label_smoothing)
-        self.descend(loss)
-        return loss.detach()
+            return training_loss(self.recipe.loss, logits, labels, self.recipe.label_smoothing)
+
+    def step(self, images: Tensor, labels: Tensor) -> Tensor:
+        "Learn from one batch, and return its loss without waiting for the device."
+        return self.step_on(self._batch_loss, self.descend, images, labels)
+
+    def step_on(
+        self, loss_of: Callable[[Tensor, Tensor], Tensor], descend: GradientStep, *batch: Tensor
+    ) -> Tensor:
+        "Let `descend` step on this loss of a batch, which is returned."
+
+        def backward(images: Tensor, labels: Tensor) -> Outputs:
+            loss = loss_of(images, labels)
+            return [loss.detach(), *descend.gradients(loss)]
+
+        loss, *gradients = self.graphs.run(descend, backward, self.net, *batch)
+        descend.apply(gradients)
+        return cast(Tensor, loss).clone()
+
+    def replayable(self, steps: int) -> bool:
+        "Whether an epoch of this many steps should replay a recording of its first."
+        own_loss = [self.recipe.loss.function] if self.recipe.loss else []
+        return worth_recording(self.device, steps, [self, *own_loss, *self.net.modules()])
 
     def begin_epoch(self, epoch: int) -> None:
         "Prepare for an epoch, counted from 0."
@@ -266,7 +296,8 @@ def train_epochs(learner: Learner[Any], seed: int, checkpoint: Path) -> list[dic
                 bar.skip(steps // epochs * (epochs - epoch))
                 break
             start = clock(learner.device)
-            with seeded(seed, "epoch", epoch, device=learner.device):
+            replaying = learner.graphs.epoch(learner.replayable(steps // epochs))
+            with seeded(seed, "epoch", epoch, device=learner.device), replaying:
                 line = _epoch(learner, epoch, bar)
             history.append(line | {"seconds": clock(learner.device) - start})
             saved = {"format": FORMAT, "learner": learner.state_dict(), "history": history}

@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
-
 from ..data.splits import Split
 from ..ensemble.model import blank
 from ..files import DamagedFile, read_json
@@ -20,23 +18,22 @@ from .store import Candidate, read_record
 
 if TYPE_CHECKING:
     import pandas as pd
+from ..locks import file_lock, try_lock
 
 # %% ../../nbs/api/training/maintenance.ipynb #31aaa248
 @contextmanager
 def _trying(path: Path) -> Iterator[bool]:
     "Hold the lock at `path` if nobody else does, and tell which."
-    lock = FileLock(path)
-    with suppress(Timeout):
-        lock.acquire(blocking=False)
+    lock = file_lock(path)
     try:
-        yield lock.is_locked
+        yield try_lock(lock)
     finally:
         lock.release()
 
 
 def _held(path: Path) -> bool:
     with suppress(OSError):  # such as in a store that we may only read
-        if path.exists():
+        if any(path.parent.glob(f"{path.name}*")):  # the lock, or its lease
             with _trying(path) as free:
                 return not free
     return False

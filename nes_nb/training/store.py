@@ -12,12 +12,11 @@ import shutil
 import zipfile
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from ..data.splits import Data, Split
@@ -37,6 +36,7 @@ from nes_nb.files import (
     write_json,
     write_tensors,
 )
+from ..locks import holding
 from ..seeds import seeded
 from ..settings import Pretrained, Recipe
 from ..space.heads import bare_heads
@@ -186,11 +186,11 @@ class Store:
         self._renewed.add(folder)
         return folder.exists()
 
-    def lock(self, job: Job) -> FileLock:
+    def lock(self, job: Job) -> AbstractContextManager[None]:
         "A lock to hold while writing into the job's folder."
         with needing_room(self.path(job)):
             self.path(job).mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path(job) / "lock")
+        return holding(self.path(job) / "lock", f"a {job.stage}'s training")
 
     def once(self, job: Job, work: Callable[[Path], Record]) -> Record:
         "The job's outcome. If there is none yet, `work` makes it, given a checkpoint's path."

@@ -16,11 +16,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock
 
+from .. import locks
 from ..data.splits import Split
 from ..devices import pick_device
 from ..files import DamagedFile, needing_room, write_json
+from ..gpus import crowded, gpu_fault, workers_per_gpu
 from ..progress import Bar, progress
 from ..settings import Placement
 from ..space.own_ops import own_operations
@@ -37,14 +39,29 @@ from .slurm import Cluster, LocalCluster, Slurm
 from .store import Candidate, Job, Record, Store, check_checkpoint, run_job
 
 # %% ../../nbs/api/training/workers.ipynb #6947604c
-def _claim(store: Store, job: Job) -> FileLock | None:
-    "A held claim on `job`, or None if another driver has it."
-    claim = FileLock(store.path(job) / "claim", thread_local=False)
-    with needing_room(store.path(job)), suppress(Timeout):
-        store.path(job).mkdir(parents=True, exist_ok=True)
-        claim.acquire(blocking=False)
-        return claim
-    return None
+class _Claims:
+    "Takes claims, and remembers those that another driver has."
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.refused: dict[Job, tuple[BaseFileLock, float]] = {}  # and since when
+        self.named: set[Job] = set()
+
+    def take(self, job: Job) -> BaseFileLock | None:
+        "A held claim on `job`, or None if another driver has it."
+        with needing_room(folder := self.store.path(job)):
+            folder.mkdir(parents=True, exist_ok=True)
+            if job not in self.refused:
+                self.refused[job] = locks.file_lock(folder / "claim"), time.monotonic()
+            return self.refused.pop(job)[0] if locks.try_lock(self.refused[job][0]) else None
+
+    def wait_for(self, job: Job) -> None:
+        "Pause for a refused `job`, and name it once if that goes on."
+        claim, since = self.refused[job]
+        time.sleep(0.5)
+        if job not in self.named and time.monotonic() - since > locks.PATIENCE:
+            self.named.add(job)
+            locks.say_waiting(f"a {job.stage} that another run has claimed", claim)
 
 # %% ../../nbs/api/training/workers.ipynb #8c7bdb35
 class JobLost(RuntimeError):
@@ -54,7 +71,7 @@ class JobLost(RuntimeError):
 @dataclass
 class _Attempt:
     job: Job
-    claim: FileLock
+    claim: BaseFileLock
     future: Future[None] | None = None
     stamp: int = 0  # when the checkpoint was last written, as of the attempt's start
     losses: int = 0  # earlier attempts in a row that did not move it
@@ -91,7 +108,7 @@ class _Running:
         self.taken: dict[int, _Attempt] = {}
         self.splits: tuple[str, ...] = ()
         self.weights = False  # whether the jobs are out to get their weights back
-        self.reporter = Reporter(store)
+        self.reporter, self.claims = Reporter(store), _Claims(store)
         self.shared = False  # whether the store's copy of the data is known to be sound
 
     def share(self) -> None:
@@ -150,7 +167,7 @@ def _next_done(workers: "Workers", bar: Bar) -> Job:
         for _ in range(len(waiting)):
             if len(running.taken) >= workers.count:
                 break
-            claim = _claim(store, job := waiting.popleft())
+            claim = running.claims.take(job := waiting.popleft())
             if running.has(job):
                 if claim:
                     claim.release()
@@ -168,7 +185,7 @@ def _next_done(workers: "Workers", bar: Bar) -> Job:
                 return job
             running.launch(running.launcher, seat)
         if running.launcher is None or not running.taken:
-            time.sleep(0.5)  # other runs have all that is left
+            running.claims.wait_for(waiting[0])  # other runs have all that is left
         elif done := running.collect(running.launcher):
             bar.advance(done.steps(store.data))
             return done
@@ -185,12 +202,13 @@ class Workers(ExitStack):
         executor: Executor | Launcher | None = None,  # None for this process or its children
         retries: int = 2,
         device: str | None = None,  # the workers' device, if it is not the store's
+        fewest: int | None = None,  # that `count` may be lowered to, if the workers crowd a GPU
     ) -> None:
         super().__init__()
         launcher = UserExecutor(executor) if isinstance(executor, Executor) else executor
         self.store, self.count, self.waiting = store, count, deque[Job]()
         self.running = _Running(store, launcher, device or str(store.device), retries)
-        self.on_cluster = isinstance(launcher, Cluster)
+        self.on_cluster, self.fewest = isinstance(launcher, Cluster), fewest or count
         self.callback(self.cancel)
 
     def train(self, jobs: Sequence[Job], label: str = "Training") -> list[Record]:
@@ -217,9 +235,16 @@ class Workers(ExitStack):
         try:
             with progress("", 0, show=False) as bar:  # the caller's bar, if it has one
                 return _next_done(self, bar)
-        except BaseException:
+        except BaseException as error:
+            unfinished = [*(attempt.job for attempt in self.running.taken.values()), *self.waiting]
             self.cancel()
-            raise
+            if self.count <= self.fewest or not crowded(error):
+                raise
+        self.count = max(self.fewest, self.count // 2)
+        message = f"The GPU has no room for so many workers. Going on with workers={self.count}."
+        warnings.warn(message, stacklevel=2)
+        self.waiting.extend(unfinished)
+        return self.finish()
 
     def expect_split(self, split: Split) -> None:
         "Have later jobs also predict on `split`, a shifted one that is cached in the store."
@@ -249,7 +274,7 @@ def workers_that_fit(device: torch.device, threads: int) -> int:
 def driver_device(where: Placement) -> str:
     "The device to open the store with. A driver needs no GPU if its jobs run elsewhere."
     elsewhere = where.executor == "slurm" or isinstance(where.executor, Executor)
-    lacking = where.device == "cuda" and not torch.cuda.is_available()
+    lacking = where.device in ("auto", "cuda") and (not torch.cuda.is_available() or gpu_fault())
     return str(pick_device("cpu" if elsewhere and lacking else where.device))
 
 # %% ../../nbs/api/training/workers.ipynb #f1d443e1
@@ -266,7 +291,8 @@ def _restore(store: Store, where: Placement, candidate: Candidate) -> None:
 def _workers(store: Store, where: Placement, threads: int) -> Workers:
     fit, kind = workers_that_fit(store.device, threads), where.executor
     if kind == "local":
-        return Workers(store, where.workers or fit, retries=where.retries)
+        count = where.workers or fit * workers_per_gpu(store.device)
+        return Workers(store, count, retries=where.retries, fewest=where.workers or fit)
     if isinstance(kind, Executor):
         count = where.workers or int(getattr(kind, "_max_workers", None) or 64)
         return Workers(store, count, kind, where.retries, where.device)

@@ -12,10 +12,10 @@ TINY = {"M": 2, "cells": 1, "backbone": "stem", "search_epochs": 2, "warmup": 0}
 TINY |= {"batch_size": 4, "search_size": 8}
 
 
-def test_only_long_searches_on_a_gpu_are_compiled_unless_the_user_decides(monkeypatch):
+def test_a_search_is_compiled_only_on_request(monkeypatch):
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
     cases = [(gpu, 10_000), (gpu, 9_999), (gpu, 10_000, True), (cpu, 10_000)]
-    for value, expected in {"": [1, 0, 0, 0], "0": [0] * 4, "1": [1] * 4}.items():
+    for value, expected in {"": [0] * 4, "auto": [0] * 4, "0": [0] * 4, "1": [1] * 4}.items():
         monkeypatch.setenv("NES_NB_COMPILE", value)
         assert [worth_compiling(*case) for case in cases] == expected
     monkeypatch.setenv("NES_NB_COMPILE", "off")

@@ -109,3 +109,36 @@ def test_only_a_driver_whose_jobs_run_elsewhere_may_lack_the_gpu(monkeypatch):
     assert driver_device(Placement(executor="slurm", device="cuda")) == "cpu"
     with pytest.raises(ValueError, match="finds no CUDA"):
         driver_device(Placement(executor="submitit-local", device="cuda"))
+
+
+@pytest.mark.parametrize(("room", "counts"), [(8, [8]), (3, [8, 4, 2]), (0, [8, 4, 2, 1])])
+def test_workers_that_crowd_a_gpu_are_halved_and_lose_no_job(room, counts, make_context, recwarn):
+    context, seen = make_context(epochs=1), {}
+
+    class Card(Launcher):
+        def start(self, task, seat):
+            seen[workers.count], future = True, Future()
+            if workers.count > room:
+                future.set_exception(MemoryError("Out of memory."))
+            else:
+                future.set_result(task())
+            return future
+
+    workers = Workers(context.store, 8, Card(), fewest=1)
+    jobs = [context.draw(index) for index in range(3)]
+    if room:
+        assert [record["status"] for record in workers.train(jobs)] == ["done"] * 3
+    else:
+        with pytest.raises(MemoryError):
+            workers.train(jobs)
+    assert [*seen] == counts
+    assert sum("no room" in str(one.message) for one in recwarn) == len(counts) - 1
+
+
+def test_a_pool_shares_each_gpu_unless_the_user_counts_the_workers(make_context, monkeypatch):
+    store = make_context().store
+    store.device = torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("nes_nb.training.workers.workers_per_gpu", lambda device: 3)
+    found = [workers_for(store, Placement(workers=count), 1) for count in (None, 5)]
+    assert [(one.count, one.fewest) for one in found] == [(6, 2), (5, 5)]

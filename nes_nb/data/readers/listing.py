@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from ..holdout import Roster, distinct_keys, hold_out, key_of, looks_of
@@ -30,6 +29,7 @@ from .decoding import Decoded, stamp
 from .unlabelled import read_unlabelled
 from ..review import listed, review
 from ..splits import Data, Finding, Split, check_classes, split_rows
+from ...locks import holding
 
 # %% ../../../nbs/api/data/readers/listing.ipynb #f9a2b404
 @dataclass(frozen=True)
@@ -299,7 +299,7 @@ def read_listing(listing: Listing, reading: Reading) -> Data:
     if scratch:
         folder = scratch / hashlib.sha256(os.fsencode(listing.source)).hexdigest()[:20]
         folder.mkdir(exist_ok=True)
-    with FileLock(folder / "lock") if folder else nullcontext():
+    with holding(folder / "lock", "the decoded images") if folder else nullcontext():
         decoded = Decoded(listing.root, listing.files, stamps, first, folder, bits)
         if first != final and _sizes(decoded) != {first}:  # the sample missed the odd ones
             decoded.keep((decoded.places >= 0).nonzero()[:, 0])
