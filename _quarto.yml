@@ -66,6 +66,7 @@ website:
           - nbs/14_speed.ipynb
           - nbs/15_beyond.ipynb
           - nbs/16_controls.ipynb
+          - nbs/17_transfer.ipynb
       - section: Search spaces
         contents:
           - nbs/api/space/ops.ipynb

@@ -81,3 +81,15 @@ def test_the_published_tables_are_those_of_the_default_settings(name):
     text, shown = run(name, store_dir="blocked")
     assert "Drawing from the published table" in text and "The store lacks" not in text
     assert shown == NOTEBOOKS[name][1]
+
+
+def test_the_rivals_of_fit_are_measured_once_each(tiny, hub_folder):
+    np.savez("images.npz", images=tiny.train.images, labels=tiny.train.labels % 3)
+    options = {"preset": "smoke", "backbone": str(hub_folder()), "backbone_size": 16, "workers": 1}
+    Path("out").mkdir()
+    kept = {"method": "probe", "seed": 0, "dataset": "images.npz", "options": str(options)}
+    pd.DataFrame([kept | {"nll": 9.0, "seconds": 1}]).to_csv("out/transfer.csv", index=False)
+    _, shown = run("17_transfer", dataset="images.npz", seeds=1, options=options, output_dir="out")
+    table = pd.read_csv("out/transfer.csv", index_col="method")
+    assert shown == 1 and len(table) == 5 and table.nll["probe"] == 9
+    assert table.nll.drop("probe").between(0.1, 9).all() and table.seconds.gt(0).all()

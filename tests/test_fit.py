@@ -42,6 +42,15 @@ def vit():
     return {"backbone": "timm/test_vit", "backbone_weights": "vit.safetensors"}
 
 
+def test_a_tail_sees_all_patches_in_its_last_epoch(tiny, hub_folder, monkeypatch):
+    halved = []
+    monkeypatch.setattr(
+        "nes_nb.space.transfer._half_of_the_patches", lambda x, _: halved.append(len(x)) or x
+    )
+    nes.train(tiny, "tail", space="transfer", backbone=str(hub_folder()), epochs=3, **FAST)
+    assert sum(halved) == 2 * len(tiny.train)
+
+
 def test_fit_saves_one_trunk_and_reports_its_choice(tiny, hub_folder, outcome):
     folder = shutil.copytree(hub_folder(), "model")
     given = FAST | {"backbone": "model", "bfloat16": False}

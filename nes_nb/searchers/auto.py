@@ -29,9 +29,8 @@ CHEAP: _Heads = {
     "mlp layers=4,6,8,10,12 pool=token+mean+max decay=1 dropout=0.5": (2, 2),
 }
 TUNED: _Heads = {
-    "tail layers=10": (0.5, 0.5),
-    "tail layers=8": (0.5, 0.5),
-    "tail layers=8 pool=token+mean+max lr=0.002": (0.75, 1),
+    "tail layers=8 pool=token+mean+max": (0.5, 0.5),
+    "tail layers=10": (1, 1),
 }
 
 

@@ -102,6 +102,7 @@ class TransferHead(nn.Module):
         depth, where = len(described.layers), columns(described)
         self.pools, self.prefix, self.in_bfloat16 = design.pool, described.prefix, False
         self.tail: Layered | None = None
+        self.drops_patches = True  # while it trains
         if design.kind == "tail" and described.tunable:
             start, trunk = tail_at(design.layers[0], depth), blank_backbone(described).layers[0]
             assert isinstance(trunk, Layered)
@@ -130,7 +131,7 @@ class TransferHead(nn.Module):
         x = x.to(self.temperature.dtype)
         if self.tail:
             x = x.unflatten(1, self.shape)
-            if self.training and self.tail.patch:
+            if self.training and self.drops_patches and self.tail.patch:
                 x = _half_of_the_patches(x, self.prefix)
             with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16 and self.training):
                 x = self.tail.norm(self.tail.states(x)[-1]).to(x.dtype)

@@ -322,6 +322,9 @@ class NetworkLearner(Learner[Network]):
     def begin_epoch(self, epoch: int) -> None:
         recipe, self._done = self.recipe, self._steps // self.recipe.epochs * epoch
         self.net.set_dropout(recipe.drop_path * epoch / recipe.epochs, recipe.channel_dropout)
+        for head in self.net.heads:
+            if isinstance(head, TransferHead):
+                head.drops_patches = epoch < recipe.epochs - 1
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         loss, self._done = super().step(images, labels), self._done + 1
