@@ -1,4 +1,4 @@
-# Every target but docs sets up .venv first. Pass notebook parameters as: make run ARGS="-p M 5"
+# Every target but docs and gpu-check sets up .venv first. Pass notebook parameters as: make run ARGS="-p M 5"
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
@@ -52,8 +52,8 @@ test-cluster: $(READY)
 test-kills: $(READY)
 	OMP_NUM_THREADS=1 NES_TEST_KILLS=50 $(BIN)/pytest -s tests/test_resume.py -k random_kills
 
-gpu-check: $(READY)
-	$(BIN)/python scripts/gpu_check.py $(ARGS)
+gpu-check:
+	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/gpu_check.py $(ARGS)
 
 lab: $(READY)
 	$(BIN)/jupyter lab nbs/05_search.ipynb

@@ -39,6 +39,8 @@ def pick_device(name: str = "auto") -> torch.device:
             f"device is {name!r}, but PyTorch {torch.__version__} finds {found or 'no'} CUDA "
             "GPU(s) here. Run on a GPU node, or set device to 'cpu' or 'auto'."
         )
+    if device.type == "cuda":  # exact repeats need it, and it is read at the first matrix product
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     return device
 
 # %% ../nbs/api/devices.ipynb #4679b23e
@@ -100,7 +102,6 @@ def computing(threads: int = 0, deterministic: bool = False) -> Iterator[None]:
     before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), cudnn.benchmark
     torch.set_num_threads(threads or before[0])
     if deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
     cudnn.benchmark = not (deterministic or before[1])
     try:

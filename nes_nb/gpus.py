@@ -12,6 +12,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +21,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # %% ../nbs/api/gpus.ipynb #6be42a78
+_PCI = Path("/sys/bus/pci/devices")
+
+
+def _on_the_bus() -> bool:
+    "Whether Linux lists a display device of NVIDIA's, which it does without a driver too."
+    return any(
+        path.read_text().startswith("0x10de") and (path.parent / "class").read_text()[:4] == "0x03"
+        for path in _PCI.glob("*/vendor")
+    )
+
+
 @cache
 def _card() -> tuple[str, str] | None:
     "The name and the driver's version of the first NVIDIA card, if there is one."
@@ -27,11 +39,10 @@ def _card() -> tuple[str, str] | None:
     try:
         printed = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    if "mismatch" in printed:  # the driver was upgraded under a running system
-        return "card", "unknown"
-    found = re.match(r"(.+), ([\d.]+)\s", printed)
-    return (found[1], found[2]) if found else None
+        return ("card", "unknown") if _on_the_bus() else None
+    if found := re.match(r"(.+), ([\d.]+)\s", printed):
+        return found[1], found[2]
+    return None if "No devices" in printed or not _on_the_bus() else ("card", "unknown")
 
 
 def has_kernels(built_for: list[str], capability: tuple[int, int]) -> bool:
@@ -86,7 +97,8 @@ def workers_per_gpu(device: torch.device) -> int:
 
 def crowded(error: BaseException) -> bool:
     "Whether fewer workers on a card might avoid `error`."
-    return isinstance(error, MemoryError) or "busy or unavailable" in str(error)
+    signs = "out of memory|busy or unavailable|unable to find an engine|CU(DNN|BLAS)_STATUS"
+    return isinstance(error, MemoryError) or bool(re.search(signs, str(error)))
 
 # %% ../nbs/api/gpus.ipynb #cfa5a796
 def send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -99,16 +111,23 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 @contextmanager
 def true_float32() -> Iterator[None]:
     "A block in which a GPU's float32 convolutions and matrix products use all their bits."
+    if not torch.cuda.is_initialized():
+        yield
+        return
     backends: Any = torch.backends
-    kinds = backends.cudnn.conv, backends.cuda.matmul
+    kinds = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
     before = [kind.fp32_precision for kind in kinds]
+
+    def set_to(precisions: list[str]) -> None:
+        backends.cudnn.allow_tf32 = precisions[0] == "tf32"  # the older flag must agree with them
+        for kind, precision in zip(kinds, precisions, strict=True):
+            kind.fp32_precision = precision
+
     try:
-        for kind in kinds:
-            kind.fp32_precision = "ieee"
+        set_to(["ieee"] * 3)
         yield
     finally:
-        for kind, precision in zip(kinds, before, strict=True):
-            kind.fp32_precision = precision
+        set_to(before)
 
 # %% ../nbs/api/gpus.ipynb #391e3cb3
 class _SafePooling(TorchFunctionMode):

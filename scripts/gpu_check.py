@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +31,7 @@ from nes_nb.presets import resolve
 
 ROOT = Path(__file__).resolve().parent.parent
 Row = dict[str, Any]
-PARTS = ("tests", "search_small", "search_paper", "drnas_stage2", "train", "drnas_search", "job")
+PARTS = ("drnas_search", "job", "search_paper", "search_small", "drnas_stage2", "train", "tests")
 LEAST = {"M": 1, "cells": 1, "batch_size": 2, "backbone": "stem", "search_epochs": 2}
 
 
@@ -38,9 +39,9 @@ def tests(small: bool) -> Row:
     """The outcome of tests/test_gpu.py."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        chosen = "extreme_dirichlets" if small else "not compiled"  # compiling takes minutes
+        chosen = "extreme_dirichlets" if small else "skipif and not compiled"  # the GPU's own
         file = str(ROOT / "tests/test_gpu.py")
-        status = pytest.main(["-q", file, "-k", chosen, f"--junitxml={report}"])
+        status = pytest.main(["-v", file, "-k", chosen, f"--junitxml={report}"])
         cases = [*ElementTree.parse(report).iter("testcase")]
     outcomes = {case.get("name"): {child.tag for child in case} for case in cases}
     failed = [name for name, tags in outcomes.items() if tags & {"failure", "error"}]
@@ -85,19 +86,26 @@ def measure(part: str, device: torch.device, small: bool) -> Row:
     warnings.filterwarnings("error", "A step could not be replayed")
     if part in ("tests", "job"):
         return tests(small) if part == "tests" else job(device, small)
-    found = {}
+    found: Row = {}
     for name, choice in {"graphs off": "0", "graphs on": "1"}.items():
         os.environ["NES_NB_GRAPHS"] = choice
-        found[name] = timed_rows(device, small)[part]()
+        try:
+            found[name] = row = timed_rows(device, small)[part]()
+            if choice == "1" and device.type == "cuda" and not row["replays"]:
+                raise RuntimeError("No step was replayed.")
+        except Exception as error:  # the other side's figures still stand
+            traceback.print_exc()
+            found["error"] = f"With {name}: {type(error).__name__}: {error}"
     return found
 
 
 def in_process(part: str, seconds: float) -> Row:
     """The same from a new process, which gets at most these seconds."""
-    command = [sys.executable, __file__, *sys.argv[1:], "--work", part]
+    command = [sys.executable, "-u", __file__, *sys.argv[1:], "--work", part]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=max(seconds, 0))
-    except subprocess.TimeoutExpired:
+    except subprocess.TimeoutExpired as error:
+        print((error.stdout or b"")[-8000:].decode(errors="replace"), file=sys.stderr)
         return {"error": f"Cut off after {max(seconds, 0):.0f} seconds."}
     if done.returncode:
         row = {"error": (done.stderr.strip().splitlines() or [f"Status {done.returncode}"])[-1]}
@@ -129,7 +137,8 @@ def main() -> None:
     machine = hardware(device) | {"torch": str(torch.__version__)}
     for done, part in enumerate(given.only):
         left = 60 * given.minutes - (time.monotonic() - start)
-        rows[part] = in_process(part, left * min(1, 2.5 / (len(given.only) - done)))
+        later = sum(90 if name == "tests" else 25 for name in given.only[done + 1 :])  # at least
+        rows[part] = in_process(part, min(left - later, 120) if later else left)
         print(f"{part}: {rows[part].get('error', 'done')}", flush=True)
         write_json(output, {"hardware": machine, "small": given.small, "rows": rows})
     print(f"The results are in {output}.")

@@ -1,4 +1,4 @@
-"""Quarto's notebook filter: show exported source, fold the tests, and drop nbdev's directives."""
+"""Quarto's notebook filter: fold the tests and the imports, and drop nbdev's directives."""
 
 import json
 import re
@@ -9,6 +9,13 @@ def front_matter(text: str) -> tuple[str, str]:
     """Split a notebook's first cell into YAML, from its title and promise, and the rest."""
     title, promise, rest = re.match(r"# (.*)\s*(?:> (.*))?\s*((?s:.*))", text).groups("")
     return f"---\ntitle: {json.dumps(title)}\nsubtitle: {json.dumps(promise)}\n---", rest
+
+
+def only_imports(code: str) -> bool:
+    """Whether a cell's every statement is an import, or nbdev's list of further exports."""
+    starts = re.findall(r"^[^\s#)].*", code, flags=re.MULTILINE)
+    kinds = ("import ", "from ", "if TYPE_CHECKING:", "_all_")
+    return bool(starts) and all(line.startswith(kinds) for line in starts)
 
 
 def main() -> None:
@@ -22,8 +29,9 @@ def main() -> None:
         elif cell["cell_type"] == "code":
             is_test = text.startswith("#| test")
             text = re.sub(r"^#\|.*\n?", "", text, flags=re.MULTILINE)
-            if is_test:
-                text = f"#| code-fold: true\n#| code-summary: Test code\n{text}"
+            if is_test or only_imports(text):
+                summary = "Test code" if is_test else "Imports"
+                text = f"#| code-fold: true\n#| code-summary: {summary}\n{text}"
         if text.strip():
             cells.append(cell | {"source": text.splitlines(keepends=True)})
     json.dump(notebook | {"cells": cells}, sys.stdout)

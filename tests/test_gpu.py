@@ -11,6 +11,7 @@ import nes_nb as nes
 from nes_nb import devices
 from nes_nb.bench import steps as benchmark
 from nes_nb.ensemble.model import predict_logits
+from nes_nb.gpus import true_float32
 from nes_nb.presets import resolve
 from nes_nb.searchers.drnas import DrNAS
 from nes_nb.searchers.hessian import hessian_product
@@ -97,12 +98,17 @@ def test_the_hessian_takes_as_few_convolutions_off_the_cpu_as_on_it(make_searche
         assert set(watch.seen) == {("ieee", "ieee")}
         return len(watch.seen)
 
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     assert count("meta") == (ours := count("cpu"))
     monkeypatch.setattr("nes_nb.space.ops._for_hessian", lambda *_: False)
     assert count("meta") > 1.5 * ours
 
 
-def test_predictions_are_not_made_in_tf32():
+def test_predictions_are_not_made_in_tf32(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    with true_float32():
+        assert not torch.backends.cudnn.allow_tf32  # reading it fails if the flags disagree
+    assert torch.backends.cudnn.allow_tf32
     with Convolutions() as watch:
         predict_logits(conv := torch.nn.Conv2d(1, 1, 1), torch.ones(1, 1, 2, 2))
         conv(torch.ones(1, 1, 2, 2))
@@ -177,12 +183,13 @@ def test_cuda_graphs_learn_as_eager_steps_do(kind, make_searcher, make_context, 
 
 
 @gpu
-def test_a_step_that_waits_for_the_gpu_falls_back(make_context, monkeypatch):
+@pytest.mark.filterwarnings("error:A step could not be replayed")
+def test_transfer_heads_replay_and_repeat_exactly(tiny, hub_folder, outcome, monkeypatch):
+    pytest.importorskip("transformers")
     monkeypatch.setenv("NES_NB_GRAPHS", "1")
-    context = make_context(loss=lambda z, y: z.square().mean() * y.max().item(), drop_path=0.2)
-    context.store.device = torch.device("cuda")
-    with pytest.warns(UserWarning, match="could not be replayed"):
-        assert len(train_epochs(context.draw(0).learner(context.store), 0, Path("a.pt"))) == 2
+    given = SMOKE | {"backbone": str(hub_folder()), "backbone_size": 16, "deterministic": True}
+    runs = [nes.fit(tiny, **given, workers=1, run_dir=f"{name}/run") for name in "ab"]
+    assert len(runs[0].trace["pool"]) == 8 and outcome("a/run") == outcome("b/run")
 
 
 @gpu
@@ -275,3 +282,18 @@ def test_the_benchmarks_search_rows_run():
     assert row["peak_mb"] > 0 < row["baseline_peak_mb"] and 0 < row["matmul_share"] < 1
     assert benchmark.scoring(*given, timed=(2, 4))["ratio"] > 0
     assert len(benchmark.projection(*given, images=200)["runs"]) == 4
+
+
+@gpu
+@pytest.mark.parametrize("when", ["always", "while recording"])  # last: this one breaks a recording
+def test_a_step_that_waits_for_the_gpu_falls_back(when, make_context, monkeypatch):
+    def loss(logits, labels):
+        if when == "always" or torch.cuda.is_current_stream_capturing():
+            labels.max().item()
+        return logits.square().mean() / 100
+
+    monkeypatch.setenv("NES_NB_GRAPHS", "1")
+    context = make_context(loss=loss, drop_path=0.2, batch_size=4)
+    context.store.device = torch.device("cuda")
+    with pytest.warns(UserWarning, match="could not be replayed"):
+        assert len(train_epochs(context.draw(0).learner(context.store), 0, Path("a.pt"))) == 2

@@ -38,6 +38,7 @@ from ..searchers.randomnas import RandomNAS, score
 from ..seeds import generator, seeded
 from ..settings import Settings
 from ..space.supernet import PlainSupernet
+from ..training.graphs import Graphs
 from ..training.loop import batches, total_steps, train_epochs
 from ..training.store import Candidate, Store, predictions, validation_pool, write_predictions
 from ..training.workers import Workers
@@ -141,10 +142,20 @@ def _warm_up(function: Callable[[], object], device: torch.device) -> Row:
     "On a GPU, call `function` until it has settled, and give the most memory that it added."
     if device.type != "cuda":
         return {}
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats(device)
-    before = torch.cuda.memory_allocated(device)
+    before = torch.cuda.memory_reserved(device)  # which counts a graph's own pool too
     _median_seconds([function], 1, 2)
-    return {"peak_mb": (torch.cuda.max_memory_allocated(device) - before) / 1e6}
+    return {"peak_mb": (torch.cuda.max_memory_reserved(device) - before) / 1e6}
+
+
+def _until_replayed(step: Callable[[], object], graphs: Graphs) -> float:
+    "Step until graphs are in use, which float16 can delay. Returns the last step's seconds."
+    for _ in range(20):
+        (seconds,) = _median_seconds([step], 1, 0)
+        if not (graphs.active and graphs.postponed):
+            break
+    return seconds
 
 # %% ../../nbs/api/bench/steps.ipynb #e1b11361
 def search_step(
@@ -173,6 +184,8 @@ def search_step(
         ours.prepare(steps := total_steps(ours.recipe, (settings.search_size or 50_000) // 2))
         with ours.graphs.epoch(ours.replayable(steps // ours.recipe.epochs)):
             seen |= _warm_up(step, device) | {"baseline_peak_mb": memory}
+            if ours.graphs.postponed:
+                _until_replayed(step, ours.graphs)
             row = with_rates(race(baseline, step, repeats, warmups=0), seen["gflop"], device)
     sizes = ours.search.layout.model_dump(mode="json") | {"batch_size": ours.recipe.batch_size}
     return row | seen | sizes | {"compiled": ours.passes.compiled, "replays": ours.graphs.replays}
@@ -214,7 +227,7 @@ def projection(
             with computing():
                 start = sum(_median_seconds(step, 1, 0)[0] for _ in range(3))
                 with graphs.epoch(searcher.replayable(steps // epochs)):
-                    (first,) = _median_seconds(step, 1, 0)  # of every epoch, which records it
+                    first = _until_replayed(step[0], graphs)  # every epoch records anew
                     (seconds,) = _median_seconds(step, repeats, 0)
             runs[kind] = {"stage": kind[0], "frozen": kind[1], "steps": 0, "total_s": start}
             runs[kind] |= {"step_s": seconds, "start_s": start, "first_s": first}

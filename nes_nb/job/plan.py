@@ -61,8 +61,10 @@ def _sizes(inputs: Inputs, device: torch.device) -> list[int]:
     if s.backbone_size or not s.time_limit:
         return [s.backbone_size or _longer(inputs, start)]
     seconds = _first_pass(inputs, device, start)
-    fitting = [x for x in SIDES if x <= start and seconds * (x / start) ** 2 <= time_left() / 2]
-    return sorted({_longer(inputs, side) for side in SIDES if side >= max(fitting, default=0)})
+    share = {side: seconds * (side / start) ** 2 / max(time_left(), 1e-3) for side in SIDES}
+    first = max((side for side in SIDES if side <= start and share[side] <= 0.5), default=SIDES[0])
+    later = [side for side in SIDES if side > first and share[side] <= 1]
+    return sorted({_longer(inputs, side) for side in (first, *later)})
 
 # %% ../../nbs/api/job/plan.ipynb #68699d11
 def share_of(data: Data, share: float) -> Data:

@@ -23,6 +23,7 @@ from ..devices import clock
 from ..ensemble.losses import diversity
 from ..ensemble.metrics import evaluate
 from ..files import write_tensors
+from ..gpus import true_float32
 from ..progress import progress
 from ..registry import REGISTERED, SEARCH_SETTINGS, Look, Method, Networks, is_built_in
 from .context import Choice, Context
@@ -188,6 +189,7 @@ class Searcher(Learner[Net]):
         return [self.held_out.take(slice(int(r[0]), int(r[-1]) + 1)) for r in rows]
 
     @torch.no_grad()
+    @true_float32()
     def end_epoch(self) -> dict[str, Any]:
         batches = self.held_out_batches(4)
         logits = torch.cat([self.probe(batch.images) for batch in batches], 1)

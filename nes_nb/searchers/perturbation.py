@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..gpus import true_float32
 from ..progress import progress
 from .oneshot import Searcher
 from ..space.cell import EDGES, NODES
@@ -55,6 +56,7 @@ class Perturber(Learner[Supernet]):
         return self.net.mixed(self.net.features(images), self.ops, self.edges)
 
     @torch.no_grad()
+    @true_float32()
     def losses(self, mixtures: list[tuple[Tensor, Tensor]]) -> Tensor:
         "Each head's held-out loss under each mixture, (heads, mixtures)."
         total = self.ops.new_zeros(len(self.ops), len(mixtures))

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..gpus import true_float32
 from ..progress import progress
 from ..registry import Look
 from .context import Choice, Context
@@ -71,6 +72,7 @@ def _each_cell(
 
 # %% ../../nbs/api/searchers/randomnas.ipynb #1ef054a4
 @torch.no_grad()
+@true_float32()
 def member_scores(
     net: PlainSupernet, ensembles: Sequence[Sequence[Cell]], batches: Sequence[Examples]
 ) -> Tensor:

@@ -136,15 +136,19 @@ class UserExecutor(Launcher):
             self.seats.popitem()[1].cancel()
 
 # %% ../../nbs/api/training/executors.ipynb #d583cdfd
-def _settle(parent: int, gpu: int | None) -> None:
+def _settle(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    if gpu is not None:
+
+
+def _on_card(gpu: int | None, task: Task) -> None:
+    if gpu is not None:  # here, and not at the process's start, so that the driver sees any error
         torch.cuda.set_device(gpu)
+    task()
 
 
 class LocalProcesses(Launcher):
@@ -157,13 +161,13 @@ class LocalProcesses(Launcher):
     def start(self, task: Task, seat: int) -> Future[None]:
         from loky import ProcessPoolExecutor
 
+        gpu = seat % self.gpus if self.gpus else None
         if seat in self.seats:
             with suppress(BrokenExecutor):
-                return cast(Future[None], self.seats[seat].submit(task))
+                return cast(Future[None], self.seats[seat].submit(_on_card, gpu, task))
             self.seats.pop(seat).shutdown(kill_workers=True)
-        arguments = os.getpid(), seat % self.gpus if self.gpus else None
-        self.seats[seat] = ProcessPoolExecutor(1, initializer=_settle, initargs=arguments)
-        return cast(Future[None], self.seats[seat].submit(task))
+        self.seats[seat] = ProcessPoolExecutor(1, initializer=_settle, initargs=(os.getpid(),))
+        return cast(Future[None], self.seats[seat].submit(_on_card, gpu, task))
 
     def stop(self) -> None:
         while self.seats:

@@ -163,7 +163,6 @@ def _seen(path: Path, keys: Tensor, dtype: np.dtype[Any]) -> dict[int, tuple[NDA
 
 # %% ../../nbs/api/training/features.ipynb #5f118765
 @torch.no_grad()
-@true_float32()
 def _see(backbone: PretrainedBackbone, images: Tensor, bfloat16: bool, half: bool) -> NDArray[Any]:
     device = backbone.mean.device
     with torch.autocast(device.type, torch.bfloat16, bfloat16 and has_bfloat16(device)):
@@ -173,6 +172,7 @@ def _see(backbone: PretrainedBackbone, images: Tensor, bfloat16: bool, half: boo
     return features.contiguous().cpu().numpy()
 
 
+@true_float32()
 def _fill(cache: "Cache", split: Split, mirror: bool, bar: Bar) -> None:
     "Compute the rows that the split's table lacks."
     path, backbone, described = cache.path(split, mirror), cache.backbone(), cache.described

@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,7 @@ Outputs = list[Tensor | None]  # the loss, and then each parameter's gradient
 
 def record(work: Callable[[], Outputs], device: torch.device) -> tuple[Callable[[], None], Outputs]:
     "A function that does `work` again, and the tensors that it will write its results into."
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    graph, stream = torch.cuda.CUDAGraph(), _stream(device)
     torch.cuda.synchronize(device)
     with torch.cuda.device(device), torch.cuda.stream(stream):
         with _no_waiting():
@@ -48,6 +48,11 @@ def record(work: Callable[[], Outputs], device: torch.device) -> tuple[Callable[
                 torch.rand(1, device=device)  # a whole recording resets the generator
             raise
     return graph.replay, outputs
+
+
+@cache  # cuBLAS keeps a workspace for every stream that it has seen
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 @contextmanager
@@ -95,6 +100,7 @@ class Graphs:
     def __init__(self) -> None:
         self.active = self.failed = False
         self.replays = 0  # so far
+        self.postponed: set[object] = set()  # keys whose last step could not be checked
         self.recordings: dict[object, Backward] = {}
 
     @contextmanager
@@ -106,6 +112,7 @@ class Graphs:
         finally:
             self.active = False
             self.recordings.clear()
+            self.postponed.clear()
 
     def run(self, key: object, work: Backward, net: nn.Module, *batch: Tensor) -> Outputs:
         "What `work` gives for `batch`. The next call with the same `key` may overwrite it."
@@ -122,7 +129,9 @@ class Graphs:
         self, key: object, work: Backward, rewind: Callable[[], None], inputs: list[Tensor]
     ) -> None:
         if not (eager := _flat(work(*inputs))).isfinite().all():
-            return  # float16 overflows until its scale has settled, so the next step tries again
+            self.postponed.add(key)  # float16 overflows until its scale has settled
+            return
+        self.postponed.discard(key)
         again, outputs = record(partial(work, *inputs), inputs[0].device)
         rewind()
         again()

@@ -257,6 +257,7 @@ def _epoch(learner: Learner[Any], epoch: int, bar: Bar) -> dict[str, Any]:
             what = f"The loss became NaN or infinite at step {first} of epoch {epoch + 1}"
             raise _diverged(what, recipe)
         bar.advance()
+    learner.graphs.recordings.clear()  # validation and the Hessian may need their memory
     if not torch.stack([t.isfinite().all() for t in learner.net.state_dict().values()]).all():
         what = f"The weights became NaN or infinite by step {steps} of epoch {epoch + 1}"
         raise _diverged(what, recipe)

@@ -19,13 +19,15 @@ def test_seats_take_turns_over_the_gpus(monkeypatch):
 
     class Recorder:
         def __init__(self, count, initializer, initargs):
-            gpus.append(initargs[1])
+            pass
 
-        def submit(self, task):
+        def submit(self, function, *arguments):
+            function(*arguments)
             return Future()
 
+    monkeypatch.setattr("torch.cuda.set_device", gpus.append)
     monkeypatch.setattr(loky, "ProcessPoolExecutor", Recorder)
     launcher = LocalProcesses(gpus=2)
     for seat in (0, 1, 2, 1, 3):
-        launcher.start(None, seat)
-    assert gpus == [0, 1, 0, 1]
+        launcher.start(lambda: None, seat)
+    assert gpus == [0, 1, 0, 1, 1]
