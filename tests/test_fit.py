@@ -180,6 +180,14 @@ def test_more_time_tries_more_heads_and_never_selects_worse(tiny, hub_folder, sl
     assert nll == sorted(nll, reverse=True) and runs[2][0].trace["plan"]["sizes"] == [112, 168, 224]
 
 
+def test_figures_are_drawn_only_while_there_is_time(tiny, hub_folder, slow, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("nes_nb.job.run._picture", lambda path, _: drawn.append(path.stem))
+    monkeypatch.setattr(time, "perf_counter", lambda: time.process_time() + 4 * len(drawn))
+    _, seconds = timed(tiny, 50, backbone=hub_folder("resnet"), figures=True)
+    assert 0 < len(drawn) < 6 and seconds <= 55
+
+
 def test_too_little_time_takes_smaller_and_fewer_images(hub_folder, slow, monkeypatch):
     whole, slow["step"] = nes.load_data(train_size=1000, image_size=8), 0.01
     data = Data("some", whole.classes, *(split.take(slice(1000)) for split in whole._splits))

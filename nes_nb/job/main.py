@@ -44,7 +44,7 @@ from nes_nb.job.folder import (
 from .inputs import Inputs, capped, inputs_for, own_backbone
 from .plan import planned
 from .report import write_run
-from .run import Run
+from .run import FIGURES, Run
 from .time_limit import SIZES, Workload, choose_sizes, measure, stored_plan
 from ..parameters import typed_path
 from ..progress import silence, tell
@@ -268,7 +268,12 @@ def _make(call: _Call, where: Placement, device: str, start: float) -> Run:
             clear(folder)
         if replaces:
             stack.enter_context(claimed(folder, call.identity))
-        return write_run(context, choice, folder, where.figures, ood, control)
+        timed = left() < math.inf
+        run = write_run(context, choice, folder, where.figures and not timed, ood, control)
+    for name in FIGURES if where.figures and timed else ():  # the rest are drawn on request
+        if time.perf_counter() - start < (inputs.settings.time_limit or 0) - 2:
+            run.figures(name)
+    return run
 
 
 def _run(call: _Call, where: Placement, device: str, start: float) -> Run:
