@@ -13,6 +13,7 @@ from torch import nn
 import nes_nb as nes
 from nes_nb.job.predict import predict_folder
 from nes_nb.job.reselect import open_store
+from nes_nb.job.suspects import out_of_fold
 from nes_nb.seeds import seeded
 from nes_nb.training.store import finished_candidates, validation_pool
 
@@ -105,3 +106,55 @@ def test_changed_labels_are_the_most_suspect(tiny):
     scratch = nes.search(tiny, "mhe-sample", 2, preset="smoke", epochs=1, figures=False)
     with pytest.raises(ValueError, match="Run nes.fit"):
         scratch.suspect_labels()
+
+
+def patients(count, each, classes=3):
+    """Noisy images of 8 px, with each one's class and patient."""
+    who = np.arange(count).repeat(each)
+    images = np.random.default_rng(0).integers(200, size=(len(who), 8, 8), dtype=np.uint8)
+    return images + 20 * (who % classes).astype(np.uint8)[:, None, None], who % classes, who
+
+
+def test_a_run_counts_groups_and_not_their_images():
+    images, labels, who = patients(40, 12)
+    given = {"preset": "smoke", "figures": False, "backbone": "torch.nn:ReLU", "M": 1}
+    run = nes.search((images, labels), "mhe-sample", groups=who, class_weight="balanced", **given)
+    sizes, held = run.result["dataset"], run.model.conformal
+    assert sizes["independent_val"] == sizes["val"] // 12
+    assert 1 <= held.worth * len(held.scores) <= sizes["independent_val"]
+    assert f"only about {sizes['independent_val']} groups" in repr(run)
+    with pytest.warns(UserWarning, match="whose groups count as"):
+        run.model.threshold_for(0.1)
+    found = run.predictions()
+    losses = -np.log(found["probabilities"][np.arange(sizes["test"]), found["labels"]])
+    expected = np.mean([losses[found["labels"] == label].mean() for label in range(3)])
+    assert run.metrics["calibrated"]["balanced_nll"] == pytest.approx(expected, abs=1e-4)
+    assert len(run.suspect_labels(show=0)) == sizes["train"] + sizes["val"] + sizes["test"]
+
+
+def test_a_mislabelled_group_does_not_vouch_for_itself():
+    rng, who = np.random.default_rng(0), np.arange(60).repeat(10)
+    features = rng.normal(size=(60, 80))[who] + 0.1 * rng.normal(size=(600, 80))
+    features[:, :20] += 2 * (who % 2)[:, None]
+    labels = np.where(who < 2, 1 - who % 2, who % 2)
+    by_image, by_group = (out_of_fold(features, labels, 2, *more) for more in ([], [who / 60]))
+    assert by_group[np.arange(20), labels[:20]].max() < 0.5
+    assert by_image[np.arange(20), labels[:20]].mean() > 0.5
+
+
+def test_few_groups_give_every_split_each_class_and_a_blank_id_moves_nothing_else():
+    images, labels, who = patients(12, 5)
+    data = nes.load_data((images, labels), groups=who)
+    assert [len(x.labels.unique()) for x in (data.train, data.val, data.test)] == [3, 3, 3]
+    images, labels, who = patients(60, 5)
+    whole = nes.load_data((images, labels), groups=who)
+    blank = nes.load_data((images, labels), groups=np.where(np.arange(300) == 0, np.nan, who))
+    assert len({*whole.test.image_names()} ^ {*blank.test.image_names()}) <= 6
+    assert "1 images have no group, and were split one by one." in blank.notes
+
+
+def test_records_with_an_unused_group_get_a_note():
+    keys = ("image", "label", "patient_id")
+    records = [dict(zip(keys, row, strict=True)) for row in zip(*patients(12, 5), strict=True)]
+    assert "groups='patient_id'" in " ".join(nes.load_data(records).notes)
+    assert "groups='patient_id'" not in " ".join(nes.load_data(records, groups="patient_id").notes)

@@ -51,15 +51,16 @@ class Roster:
         return Roster(self.labels[rows], self.keys[rows], self.groups[rows], self.classes)
 
 # %% ../../nbs/api/data/holdout.ipynb #298ce45c
-def _sides(roster: Roster, missing: int) -> NDArray[np.int64]:
+def _sides(roster: Roster, missing: int, units: int) -> NDArray[np.int64]:
     "For each image, the number of its held-out split, or `missing` for training."
+    # `units` counts the user's groups, and each split should get one of them for a class
     labels, counts = roster.labels, np.bincount(roster.labels)
     by_rarity = np.lexsort((labels, counts[labels]))
     _, first, group, sizes = np.unique(
         roster.groups[by_rarity], return_index=True, return_inverse=True, return_counts=True
     )
     group, home = group[by_rarity.argsort()], labels[by_rarity][first]  # groups are in key order
-    share = min(max(0.15, len(roster.classes) / len(labels)), 1 / (missing + 1))
+    share = min(max(0.15, len(roster.classes) / units), 1 / (missing + 1))
     sides = np.full(len(sizes), missing)
     for label in np.unique(home):
         own, r = np.flatnonzero(home == label), key_of(roster.classes[label])
@@ -135,7 +136,7 @@ def _like(roster: Roster, missing: int, looks: Tensor, like: Tensor) -> tuple[ND
     centre = looks.mean(0)
     looks, like, tried = F.normalize(looks - centre), F.normalize(like - centre), []
     for size, clustered in _clustered(roster, looks):
-        sides = _sides(clustered, missing)
+        sides = _sides(clustered, missing, len(np.unique(roster.groups)))
         if len(set(sides.tolist())) <= missing:  # too few clusters
             continue
         out = torch.from_numpy(sides < missing)
@@ -164,9 +165,8 @@ def hold_out(
 ) -> tuple[dict[str, Tensor], list[str]]:
     "The roster's rows for train and for each missing split, and notes on how they were drawn."
     names, notes = [*sorted(missing), "train"], []
-    sides = _sides(roster, len(missing))
+    sides = _sides(roster, len(missing), count := len(np.unique(roster.groups)))
     if len(set(sides.tolist())) < len(names):
-        count = len(np.unique(roster.groups))
         what = "images" if count == len(sides) else "groups"
         raise ValueError(
             f"{count} {what} in {len(roster.classes)} classes are too few. Each class needs one "

@@ -34,6 +34,7 @@ class Split:
     labels: Tensor  # int64, (examples,)
     scratch: Path | None = None  # a folder in which large copies are made, instead of in memory
     names: NDArray[Any] | None = None  # each image's file, or its place in the source
+    groups: NDArray[Any] | None = None  # a key that related images share
 
     def __post_init__(self) -> None:
         images, labels = self.images, self.labels
@@ -53,10 +54,21 @@ class Split:
 
     def take(self, index: Tensor | slice | list[int]) -> "Split":
         "The examples at `index`."
-        names = self.names
-        if names is not None and len(names) == len(self):
-            names = names[index.cpu().numpy() if isinstance(index, Tensor) else index]
-        return replace(self, images=_take(self, index), labels=self.labels[index], names=names)
+        rows = index.cpu().numpy() if isinstance(index, Tensor) else index
+        names, groups = (
+            x[rows] if x is not None and len(x) == len(self) else None
+            for x in (self.names, self.groups)
+        )
+        images = _take(self, index)
+        return replace(self, images=images, labels=self.labels[index], names=names, groups=groups)
+
+    def independent(self, rows: Tensor | slice = slice(None)) -> float:
+        "How many independent images these `rows` are worth, if a group's all fare alike."
+        keys = np.arange(len(self)) if self.groups is None else self.groups
+        sizes = np.unique(
+            keys[rows.numpy() if isinstance(rows, Tensor) else rows], return_counts=True
+        )[1]
+        return float(sizes.sum() ** 2 / max(1, np.sum(sizes**2)))  # Kish's effective sample size
 
     def image_names(self) -> list[str]:
         "What to call each image."

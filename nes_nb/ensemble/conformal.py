@@ -32,11 +32,13 @@ class Conformal:
     scores: tuple[float, ...] = field(repr=False)
     coverage: float = 0.9
     labels: tuple[int, ...] = field(default=(), repr=False)  # of the same examples; release 0.1
-    confidences: tuple[float, ...] = field(default=(), repr=False)  # kept neither of these
+    confidences: tuple[float, ...] = field(default=(), repr=False)  # kept none of these three
+    mistakes: tuple[bool, ...] = field(default=(), repr=False)
+    worth: float = 1.0  # of an example, in independent ones: less if they come in groups
 
     def __post_init__(self) -> None:
         order = sorted(range(len(self.scores)), key=self.scores.__getitem__)
-        for name in ("scores", "labels", "confidences"):
+        for name in ("scores", "labels", "confidences", "mistakes"):
             if len(values := getattr(self, name)) not in (0, len(order)):
                 raise ValueError(f"There are {len(values)} {name} for {len(order)} scores.")
             object.__setattr__(self, name, tuple(values[n] for n in order if len(values)))
@@ -78,9 +80,9 @@ def fit_conformal(
     log_probs = as_one_predictor(log_probs)
     labels = as_labels(labels, log_probs)
     true, top = log_probs[torch.arange(len(labels)), labels], log_probs.amax(1).double()
-    return Conformal(
-        tuple(true.abs().tolist()), coverage, tuple(labels.tolist()), tuple(top.exp().tolist())
-    )
+    kept = true.abs(), labels, top.exp(), log_probs.argmax(1) != labels
+    scores, classes, confidences, mistakes = (tuple(values.tolist()) for values in kept)
+    return Conformal(scores, coverage, classes, confidences, mistakes)
 
 # %% ../../nbs/api/ensemble/conformal.ipynb #5ce50e5c
 def evaluate_sets(
@@ -93,10 +95,11 @@ def evaluate_sets(
     sets, target = conformal.sets(log_probs, coverage), conformal.target(coverage)
     covered = sets[torch.arange(len(sets)), as_labels(labels, sets)]
     sizes, held = sets.sum(1), len(conformal.scores)
+    variance = target * (1 - target) / conformal.worth
     return {
         "target": target,
         "coverage": covered.double().mean().item(),
-        "standard_error": math.sqrt(target * (1 - target) * (1 / max(held, 1) + 1 / len(sets))),
+        "standard_error": math.sqrt(variance * (1 / max(held, 1) + 1 / len(sets))),
         "calibration_images": held,
         "mean_size": sizes.double().mean().item(),
         "sizes": sizes.bincount().tolist(),  # the number of sets with 0, 1, 2, ... classes

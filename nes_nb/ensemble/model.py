@@ -255,8 +255,10 @@ class Ensemble(nn.Module):
         "The confidence from which answers have at most this error, and the share that is answered."
         found = fit_threshold(held := _held_out(self), error, confidence_level)
         if not found.answered:
+            grouped = f", whose groups count as {held.worth * len(held.scores):.0f},"
+            images = f"{len(held.scores)} held-out images{grouped if held.worth < 1 else ''}"
             warnings.warn(
-                f"{len(held.scores)} held-out images cannot show an error of {error} at any "
+                f"{images} cannot show an error of {error} at any "
                 f"confidence. That takes {images_needed(error, 1 - confidence_level)} without a "
                 "mistake, or more with some. Allow more error, or give more to calibrate_sets.",
                 stacklevel=2,

@@ -8,7 +8,7 @@ __all__ = ['Readout', 'fit_readout', 'scores', 'scores_alone', 'assess']
 # %% ../../nbs/api/ensemble/readout.ipynb #a2fa1b31
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -66,6 +66,7 @@ def fit_readout(
     if len(held):
         log_probs = Readout(weights, temperature).log_probs(logits[:, held])
         conformal = fit_conformal(log_probs, labels[held], coverage)
+        conformal = replace(conformal, worth=data.val.independent(held) / len(held))
     return Readout(weights, temperature, conformal)
 
 # %% ../../nbs/api/ensemble/readout.ipynb #9e90f7a9

@@ -35,16 +35,16 @@ def fit_threshold(held: Conformal, error: float, confidence_level: float = 0.9) 
         if not isinstance(value, Real) or not 0 < float(value) < 1:
             raise ValueError(f"{name} is {value!r}. Give a number between 0 and 1.")
     confidences, risk = np.array(held.confidences), 1 - confidence_level
-    wrong = np.exp(-np.array(held.scores)) < confidences * (1 - 1e-9)  # another class was on top
+    wrong = np.array(held.mistakes, dtype=bool)
     ranked = [*np.sort(confidences)[::-1], -1.0]
     counts = [len(confidences) * tenths // 10 for tenths in range(10, 0, -1)]
-    counts = [k for m, k in enumerate(counts, 1) if k >= images_needed(error, risk / m)]
+    counts = [
+        k for m, k in enumerate(counts, 1) if k * held.worth >= images_needed(error, risk / m)
+    ]
     for k in counts:
         answered = confidences > ranked[k]
         count, errors = int(answered.sum()), int(wrong[answered].sum())
-        if (
-            errors < count
-            and betaincinv(errors + 1, count - errors, 1 - risk / len(counts)) <= error
-        ):
+        shape = held.worth * errors + 1, held.worth * (count - errors)
+        if errors < count and betaincinv(*shape, 1 - risk / len(counts)) <= error:
             return Threshold(max(0.0, math.nextafter(ranked[k], 2)), count / len(confidences))
     return Threshold(math.inf, 0.0)

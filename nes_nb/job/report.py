@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import nes_nb
@@ -87,6 +88,11 @@ def _evaluate(
     outside = None if ood is None else _logits(context, choice, ood)
     found = assess(readout, test, labels, outside, bins, data.classes)
     metrics: dict[str, Any] = {"val": on(data.val), "test": found.pop("plain")} | found
+    if context.settings.balanced:  # what its temperature was fitted for
+        weights = 1 / labels.bincount(minlength=len(data.classes)).clamp(min=1)
+        both = {"test": average(test, choice.weights), "calibrated": readout.log_probs(test)}
+        for name, log_probs in both.items():
+            metrics[name]["balanced_nll"] = F.nll_loss(log_probs.float(), labels, weights).item()
     if context.settings.shift:
         with progress("Evaluating under shift", 6) as bar:
             for severity in range(6):
@@ -133,6 +139,8 @@ def _notes(context: Context) -> list[str]:
 def _provenance(context: Context, choice: Choice, readout: Readout) -> dict[str, Any]:
     s, data = context.settings, context.data
     sizes = {"train": len(data.train), "val": len(data.val), "test": len(data.test)}
+    if data.val.groups is not None:
+        sizes |= {f"independent_{x.name}": round(x.independent()) for x in (data.val, data.test)}
     identity = {"name": data.name, "fingerprint": data.fingerprint, "classes": data.classes}
     ours = {"nes_nb": nes_nb.__version__, "training": VERSION, "python": platform.python_version()}
     seconds = {"search": context.seconds("search"), "train": context.seconds("train")}
@@ -184,7 +192,9 @@ def _save_names(context: Context, folder: Path) -> None:
         context.workers.running.share()
         names = {split.name: split.image_names() for split in (data.train, data.val, data.test)}
         store = os.path.relpath(context.store.folder.resolve(), folder.resolve())
-        write_json(folder / IMAGES, {"store": store, **names})
+        splits = data.train, data.val, data.test
+        groups = [key for x in splits if x.groups is not None for key in x.groups.tolist()]
+        write_json(folder / IMAGES, {"store": store, "groups": groups, **names})
 
 # %% ../../nbs/api/job/report.ipynb #da6752a6
 def _footprint(model: Ensemble, folder: Path, image: Tensor) -> dict[str, float]:

@@ -22,9 +22,15 @@ from ..training.features import Cache
 
 if TYPE_CHECKING:
     import pandas as pd
+from collections.abc import Sequence
 
 # %% ../../nbs/api/job/suspects.ipynb #5593d111
-def out_of_fold(features: NDArray[Any], labels: NDArray[Any], classes: int) -> NDArray[Any]:
+def out_of_fold(
+    features: NDArray[Any],
+    labels: NDArray[Any],
+    classes: int,
+    groups: Sequence[float] = (),  # keys from 0 to 1; a group is never its own witness
+) -> NDArray[Any]:
     "Probabilities (examples, classes), each from a model that has not seen that example."
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
@@ -33,6 +39,8 @@ def out_of_fold(features: NDArray[Any], labels: NDArray[Any], classes: int) -> N
     probs = np.zeros((len(labels), classes))
     fold = stratified_order(torch.from_numpy(labels), "folds").numpy()
     fold = fold[labels[fold].argsort(kind="stable")].argsort() % 5
+    if len(groups):
+        fold = np.unique(groups, return_inverse=True)[1] % 5
     for held in (fold == number for number in np.unique(fold)):
         if len(np.unique(labels[~held])) > 1:
             model = LogisticRegression(C=10 / features.shape[1], max_iter=300)
@@ -77,9 +85,8 @@ def rank_labels(
         (data.train, data.val, data.test),
     )
     labels, classes = torch.cat([split.labels for split in splits]).numpy(), np.array(data.classes)
-    probs = out_of_fold(
-        np.concatenate([_pooled(cache, split) for split in splits]), labels, len(classes)
-    )
+    features = np.concatenate([_pooled(cache, split) for split in splits])
+    probs = out_of_fold(features, labels, len(classes), names.get("groups", ()))
     places = [(split, row) for split in splits for row in range(len(split))]
     table = TextFrame(
         {

@@ -17,26 +17,35 @@ def _unlike(result: Mapping[str, Any]) -> Iterator[str]:
     metrics, sizes, signs = result["metrics"], result["dataset"], []
     val, test, sets = metrics["val"]["error"], metrics["test"]["error"], metrics["conformal"]
     mean = (val * sizes["val"] + test * sizes["test"]) / (sizes["val"] + sizes["test"])
-    spread = math.sqrt(mean * (1 - mean) * (1 / sizes["val"] + 1 / sizes["test"]))
+    counts = [sizes.get(f"independent_{name}", sizes[name]) for name in ("val", "test")]
+    spread = math.sqrt(mean * (1 - mean) * (1 / counts[0] + 1 / counts[1]))
     if abs(test - val) > max(3 * spread, 0.03):
         signs.append(f"the error is {test:.1%} on the test set and {val:.1%} on validation")
     if sets["target"] - sets["coverage"] > max(3 * sets["standard_error"], 0.03):
         signs.append(f"sets for {sets['target']:.0%} cover {sets['coverage']:.0%} of the test set")
+    grouped = "independent_val" in sizes
     if signs:
+        remedy = "Give" if grouped else "Keep related images together with groups, or give"
         yield (
             f"Validation is unlike the test set: {', and '.join(signs)}. The calibration will not "
-            "hold. Keep related images together with groups, or give unlabelled images from where "
-            "the model will be used as like."
+            f"hold. {remedy} unlabelled images from where the model will be used as like, in place "
+            "of any val split of your own."
+        )
+    if grouped and counts[0] < min(30, sizes["val"]):
+        yield (
+            f"Validation has only about {counts[0]} groups. If a group's images fare alike, the "
+            "calibration and the coverage may be far off for new ones. Add groups."
         )
 
 # %% ../../nbs/api/job/trust.ipynb #009dec53
 def _lost_classes(result: Mapping[str, Any]) -> Iterator[str]:
-    judged = {k: v for k, v in result["metrics"]["per_class"].items() if v["examples"] >= 5}
+    judged = {k: v for k, v in result["metrics"]["per_class"].items() if v["examples"] >= 3}
     if lost := [f"{k} ({v['recall']:.0%})" for k, v in judged.items() if v["recall"] <= 0.1]:
         balanced = result["settings"]["class_weight"] == "balanced"
         remedy = "Add images of them" + ("." if balanced else ", or set class_weight='balanced'.")
         yield f"These classes have almost no recall: {listed(lost, 5)}. {remedy}"
     least = result["metrics"]["conformal"]["target"] / 2
+    judged = {k: v for k, v in judged.items() if v["examples"] >= 5 or not v["coverage"]}
     if lost := [f"{k} ({v['coverage']:.0%})" for k, v in judged.items() if v["coverage"] < least]:
         yield (
             f"The prediction sets seldom cover these classes: {listed(lost, 5)}. Use "
@@ -46,8 +55,10 @@ def _lost_classes(result: Mapping[str, Any]) -> Iterator[str]:
 # %% ../../nbs/api/job/trust.ipynb #9d577103
 def _temperature(result: Mapping[str, Any]) -> Iterator[str]:
     metrics, images = result["metrics"], result["dataset"]["val"] - result["dataset"]["val"] // 4
-    before, after = metrics["test"]["nll"], metrics["calibrated"]["nll"]
-    if after > 1.02 * before + 0.005 and result["settings"]["class_weight"] != "balanced":
+    before, after = (
+        x.get("balanced_nll", x["nll"]) for x in map(metrics.get, ("test", "calibrated"))
+    )
+    if after > 1.02 * before + 0.005:
         yield (
             f"The temperature made the test NLL worse, from {before:.3f} to {after:.3f}. Use "
             "predict_proba(calibrated=False), or give more and more typical validation images."

@@ -5,8 +5,10 @@ import pytest
 from nes_nb.job.trust import warnings_of
 
 
-def result(error=0.11, coverage=0.89, recall=0.8, covered=0.7, after=0.3, val=400, second="b"):
-    rare = {"examples": 20, "recall": recall, "coverage": covered}
+def result(
+    error=0.11, coverage=0.89, recall=0.8, covered=0.7, after=0.3, val=400, second="b", examples=20
+):
+    rare = {"examples": examples, "recall": recall, "coverage": covered}
     metrics = {
         "val": {"error": 0.1},
         "test": {"error": error, "nll": 0.31},
@@ -28,6 +30,7 @@ def result(error=0.11, coverage=0.89, recall=0.8, covered=0.7, after=0.3, val=40
         ({"error": 0.03}, "as like"),
         ({"coverage": 0.7}, "with groups"),
         ({"recall": 0.05}, "class_weight="),
+        ({"recall": 0, "examples": 3}, "class_weight="),
         ({"covered": 0.2}, "by_class=True"),
         ({"after": 0.4}, "calibrated=False"),
         ({"val": 40}, "rests on 30 images"),

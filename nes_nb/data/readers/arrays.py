@@ -29,11 +29,13 @@ from nes_nb.data.images import (
     pixel_scale,
 )
 from ..mapped import SMALL, cache_folder, chunks, gather, per_chunk
+from .columns import group_notes, names_groups
 from .items import UNLABELLED, Part, read_items
 from nes_nb.data.readers.listing import (
     Entry,
     Reading,
     draw_splits,
+    group_keys,
     group_names,
     listing_of,
     read_listing,
@@ -207,6 +209,14 @@ def _groups(parts: dict[str, Part], given: Any) -> list[str] | None:
     ]
 
 
+def _plain_columns(source: Any) -> dict[str, Any]:
+    "The columns of a list of dicts, or of a Hugging Face dataset, that might name groups."
+    if isinstance(source, list) and source and all(isinstance(x, Mapping) for x in source):
+        return {k: [str(x.get(k)) for x in source] for k in source[0] if names_groups(str(k))}
+    names = getattr(source, "column_names", None) if isinstance(source, Sized) else None
+    return {name: [*map(str, source[name])] for name in names or () if names_groups(name)}
+
+
 def _completed(
     splits: dict[str, Split], parts: dict[str, Part], classes: list[str], reading: Reading
 ) -> tuple[list[Split], list[str]]:
@@ -216,8 +226,14 @@ def _completed(
         zip(splits, torch.arange(len(labels)).split([*map(len, splits.values())]), strict=True)
     )
     keys, train = [key for part in parts.values() for key in part.keys], splits["train"]
-    roster = labels, given, classes, keys, _groups(parts, reading.groups)
-    rows, notes = draw_splits(*roster, reading, chunks(train.images))
+    groups = _groups(parts, reading.groups)
+    rows, notes = draw_splits(labels, given, classes, keys, groups, reading, chunks(train.images))
+    if groups:
+        together = group_keys(groups, keys)
+        splits = {
+            k: replace(split, groups=together[given[k].numpy()]) for k, split in splits.items()
+        }
+        train = splits["train"]
     whole = {key: split for key, split in splits.items() if key != "train" or len(splits) == 3}
     return [whole[key] if key in whole else train.take(some) for key, some in rows.items()], notes
 
@@ -234,6 +250,8 @@ def read_examples(
         return _from_paths(name, sources, reading)
     if all(map(_is_pair, sources.values())):
         _number({key: labels for key, (_, labels) in sources.items()}, {"train": names})
+    unused = _plain_columns(sources["train"]) if reading.groups is None else {}
+    unused.pop(reading.label_column, None)
     parts = {"train": _part(sources.pop("train"), "train", reading, None)}
     _, _, height, width = parts["train"].images.shape
     parts |= {key: _part(source, key, reading, (height, width)) for key, source in sources.items()}
@@ -249,6 +267,7 @@ def read_examples(
     total = len(lost) + sum(len(part.images) for part in parts.values())
     skipped = skipped_notes(lost, total, reading.skip_unreadable)
     skipped += [f"Left out the {key} split, which has no labels." for key in blind]
+    skipped += group_notes(unused)
     classes, labels = _number(
         {key: part.labels for key, part in parts.items()},
         {key: part.names or names for key, part in parts.items()},
