@@ -39,6 +39,14 @@ def scores(run: nes.Run) -> Row:
     return found | {"warnings": len(run.result["warnings"])}
 
 
+def answers(run: nes.Run) -> Row:
+    """The share of test images answered under threshold_for(0.1), and the error among them."""
+    found = run.predictions()
+    sure = found["probabilities"].max(1) >= run.model.threshold_for(0.1).confidence
+    wrong = found["probabilities"].argmax(1) != found["labels"]
+    return {"answered": sure.mean(), "answered_error": wrong[sure].mean() if sure.any() else None}
+
+
 def keep(run: nes.Run, figure: str, name: str) -> None:
     shutil.copy(run.figures(figure)[figure].path, PICTURES / f"{name}.png")
 
@@ -56,11 +64,10 @@ def like(source: Path, seeds: int) -> Iterator[Row]:
         name = f"{source.name}-{how}-{seed}"
         run = fit(photos, seed=seed, run_dir=WORK / name, **given if how == "like" else {})
         print(run, flush=True)
-        if source.name == "groceries" and seed == 0:
-            keep(run, "reliability", f"groceries-{how}")
-            keep(run, "confusion", "groceries-confusion") if how == "like" else None
-            print([run.model.threshold_for(error) for error in (0.05, 0.1, 0.2)])
-        yield {"dataset": source.name, "run": how, "seed": seed} | scores(run)
+        if name == "groceries-like-0":
+            keep(run, "reliability", "groceries-like")
+            keep(run, "confusion", "groceries-confusion")
+        yield {"dataset": source.name, "run": how, "seed": seed} | scores(run) | answers(run)
 
 
 def rare_classes(source: Path) -> Iterator[Row]:
