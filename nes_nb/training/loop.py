@@ -194,6 +194,9 @@ class Learner(Generic[Net]):
         self, loss_of: Callable[[Tensor, Tensor], Tensor], descend: GradientStep, *batch: Tensor
     ) -> Tensor:
         "Let `descend` step on this loss of a batch, which is returned."
+        if not self.graphs.active:
+            descend(value := loss_of(*batch))
+            return value.detach()
 
         def backward(images: Tensor, labels: Tensor) -> Outputs:
             loss = loss_of(images, labels)

@@ -18,7 +18,7 @@ def test_both_sides_of_the_training_row_reach_the_same_weights(monkeypatch):
     for name in ("_learner", "_Plain"):
         make = getattr(stages, name)
         monkeypatch.setattr(stages, name, lambda *a, f=make: made.append(f(*a)) or made[-1])
-    monkeypatch.setattr(stages, "watch", lambda *_: {"gflop": 0, "profile": {}})  # one more step
+    monkeypatch.setattr(stages, "watch", lambda *_: {"gflop": 0, "peak_mb": 0})  # one more step
     monkeypatch.setattr(stages, "with_rates", lambda row, *_: row)
     stages.training(settings, data, torch.device("cpu"), repeats=1)
     ours, plain = (one.net.state_dict() for one in made)
