@@ -35,7 +35,8 @@ def fit_threshold(held: Conformal, error: float, confidence_level: float = 0.9) 
         if not isinstance(value, Real) or not 0 < float(value) < 1:
             raise ValueError(f"{name} is {value!r}. Give a number between 0 and 1.")
     confidences, risk = np.array(held.confidences), 1 - confidence_level
-    wrong = np.array(held.mistakes, dtype=bool)
+    beaten = np.exp(-np.array(held.scores)) < confidences * (1 - 1e-9)  # which misses a tie
+    wrong = np.array(held.mistakes) if held.mistakes else beaten
     ranked = [*np.sort(confidences)[::-1], -1.0]
     counts = [len(confidences) * tenths // 10 for tenths in range(10, 0, -1)]
     counts = [

@@ -45,3 +45,10 @@ def test_the_error_holds_when_groups_are_right_or_wrong_together():
 def test_a_tie_is_not_a_right_answer():
     held = fit_conformal(np.log(np.full((200, 4), 0.25)), np.arange(200) % 4)
     assert fit_threshold(held, 0.05).answered == 0
+
+
+def test_a_model_that_was_saved_without_its_mistakes_has_the_same_threshold():
+    top = np.linspace(0.55, 0.99, 400)
+    held = fit_conformal(np.log([top, 1 - top]).T, (np.arange(400) < 100).astype(int))
+    assert 0 < (found := fit_threshold(held, 0.05)).answered < 1
+    assert fit_threshold(replace(held, mistakes=()), 0.05) == found
