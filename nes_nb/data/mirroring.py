@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from .splits import Split, stratified_order
+from ..presets import PRESETS
 from ..settings import Settings
 
 # %% ../../nbs/api/data/mirroring.ipynb #d007cfa3
@@ -33,7 +34,8 @@ def mirroring_misleads(train: Split) -> bool:
 # %% ../../nbs/api/data/mirroring.ipynb #47bedb2a
 def unmirrored(s: Settings, train: Split, given: Container[str]) -> Settings:
     "The settings without the preset's mirroring, if it misleads. `given` names the user's own."
-    checks = s.flips and "augment" not in given and (s.mirror or "mirror" in given)
+    switched_off = "mirror" in given and PRESETS[s.preset].get("all", {}).get("mirror")
+    checks = s.flips and "augment" not in given and (s.mirror or switched_off)
     if checks and mirroring_misleads(train):
         return s.model_copy(update={"augment": "none" if s.augment == "flip" else "shift"})
     return s

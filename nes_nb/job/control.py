@@ -10,8 +10,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..ensemble.metrics import average
@@ -45,15 +47,19 @@ def train_control(context: Context) -> Control | None:
         return None
 
 # %% ../../nbs/api/job/control.ipynb #b60f2eba
-def paired_gain(ours: Tensor, theirs: Tensor) -> tuple[float, list[float] | None]:
-    "The mean of `theirs - ours` over images, and its 95% interval if there are several."
+def paired_gain(
+    ours: Tensor, theirs: Tensor, groups: NDArray[Any] | None = None
+) -> tuple[float, list[float] | None]:
+    "The mean of `theirs - ours` over images, and its 95% interval if there are several groups."
     from scipy.special import stdtrit
 
-    gains = theirs.double() - ours.double()
-    mean, n = gains.mean().item(), len(gains)
-    if n < 2:
+    gains = (theirs.double() - ours.double()).numpy()
+    mean, keys = float(gains.mean()), np.arange(len(gains)) if groups is None else groups
+    sums = np.bincount(np.unique(keys, return_inverse=True)[1], gains - mean)
+    if (count := len(sums)) < 2:
         return mean, None
-    half = float(stdtrit(n - 1, 0.975)) * gains.std().item() / math.sqrt(n)
+    error = math.sqrt(count / (count - 1) * np.sum(sums**2)) / len(gains)
+    half = float(stdtrit(count - 1, 0.975)) * error
     return mean, [mean - half, mean + half]
 
 # %% ../../nbs/api/job/control.ipynb #5b222965
@@ -69,8 +75,10 @@ def compare(context: Context, control: Control, log_probs: Tensor) -> dict[str, 
     test, members = context.data.test, control.members
     logits = torch.cat([predictions(context.store, member, test) for member in members])
     both = log_probs, average(logits)
-    gain, interval = paired_gain(*(F.nll_loss(x, test.labels, reduction="none") for x in both))
-    error_gain, error_interval = paired_gain(*(x.argmax(1) != test.labels for x in both))
+    ours, theirs = (F.nll_loss(x, test.labels, reduction="none") for x in both)
+    gain, interval = paired_gain(ours, theirs, test.groups)
+    ours, theirs = (x.argmax(1) != test.labels for x in both)
+    error_gain, error_interval = paired_gain(ours, theirs, test.groups)
     return scores(logits, test.labels, None, context.settings.ece_bins) | {
         "name": control.name,
         "architectures": [text for member in members for text in member.network.architectures],

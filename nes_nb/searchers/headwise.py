@@ -54,7 +54,7 @@ class Headwise(RandomNAS):
         self.net.train(strategy.score_norm == "batch")
         drawn = [self.sample(rng) for _ in range(strategy.samples)]
         batches = self.held_out_batches(strategy.score_batches)
-        picks, path = descend(member_scores(self.net, drawn, batches))
+        picks, path = descend(member_scores(self.net, drawn, batches, self.adjusted))
         return [drawn[pick][head] for head, pick in enumerate(picks)], {"descent": path}
 
 

@@ -63,7 +63,7 @@ class Perturber(Learner[Supernet]):
         for batch in self.held_out:
             features = self.net.features(batch.images)
             for number, mixture in enumerate(mixtures):
-                log_probs = self.net.mixed(features, *mixture).log_softmax(2)
+                log_probs = self.adjusted(self.net.mixed(features, *mixture)).log_softmax(2)
                 total[:, number] -= log_probs[:, torch.arange(len(batch)), batch.labels].mean(1)
         return total / len(self.held_out)
 

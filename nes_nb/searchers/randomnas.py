@@ -7,7 +7,7 @@ __all__ = ['Known', 'RANDOMNAS', 'member_scores', 'score', 'RandomNAS', 'randomn
 
 # %% ../../nbs/api/searchers/randomnas.ipynb #34081e10
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -74,7 +74,10 @@ def _each_cell(
 @torch.no_grad()
 @true_float32()
 def member_scores(
-    net: PlainSupernet, ensembles: Sequence[Sequence[Cell]], batches: Sequence[Examples]
+    net: PlainSupernet,
+    ensembles: Sequence[Sequence[Cell]],
+    batches: Sequence[Examples],
+    adjusted: Callable[[Tensor], Tensor] = torch.clone,  # the learner's, for balanced classes
 ) -> Tensor:
     "Each head's log-probability of the true label, (ensembles, heads, examples)."
     by_head, parts = list(zip(*ensembles, strict=True)), []
@@ -84,7 +87,8 @@ def member_scores(
             for head, cells in zip(net.heads, by_head, strict=True):
                 found = {}
                 for cell, logits in _each_cell(head, features, cells):
-                    found[cell] = logits.log_softmax(1).gather(1, batch.labels[:, None])[:, 0]
+                    log_probs = adjusted(logits).log_softmax(1)
+                    found[cell] = log_probs.gather(1, batch.labels[:, None])[:, 0]
                     bar.advance()
                 members.append(torch.stack([found[cell] for cell in cells]))
             parts.append(torch.stack(members, 1))
@@ -92,10 +96,13 @@ def member_scores(
 
 
 def score(
-    net: PlainSupernet, ensembles: Sequence[Sequence[Cell]], batches: Sequence[Examples]
+    net: PlainSupernet,
+    ensembles: Sequence[Sequence[Cell]],
+    batches: Sequence[Examples],
+    adjusted: Callable[[Tensor], Tensor] = torch.clone,  # as above
 ) -> list[float]:
     "The NLL of each ensemble under the shared weights."
-    members = member_scores(net, ensembles, batches)
+    members = member_scores(net, ensembles, batches, adjusted)
     joint = members.logsumexp(1).cpu().double() - math.log(members.shape[1])
     return (-joint.mean(1)).nan_to_num(nan=1e300).tolist()
 
@@ -141,10 +148,12 @@ class RandomNAS(Searcher[PlainSupernet]):
         strategy, rng = self.strategy, generator(self.search.seed, "contest")
         self.net.train(strategy.score_norm == "batch")
         ensembles = [self.sample(rng) for _ in range(strategy.samples)]
-        rough = score(self.net, ensembles, self.held_out_batches(strategy.score_batches))
+        rough = score(
+            self.net, ensembles, self.held_out_batches(strategy.score_batches), self.adjusted
+        )
         finalists = np.argsort(rough, kind="stable")[: strategy.finalists].tolist()
         best = [ensembles[index] for index in finalists]
-        exact = score(self.net, best, self.held_out_batches())
+        exact = score(self.net, best, self.held_out_batches(), self.adjusted)
         notes = {"scores": rough, "finalists": finalists, "final_scores": exact}
         texts = [[str(cell) for cell in cells] for cells in best]
         return best[np.argmin(exact)], notes | {"final_cells": texts}

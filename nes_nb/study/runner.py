@@ -61,7 +61,7 @@ def _note(design: Design, trials: Sequence[Trial], records: Mapping[Job, Record]
         "images": {"train": len(data.train), "val": len(data.val), "test": len(data.test)},
         "shape": data.shape,
         "preset": design.preset,
-        "seeds": design.seeds,
+        "seeds": sorted({trial.seed for trial in trials}),
         "trainings": len(records),
         "diverged": sum(record["status"] == "failed" for record in records.values()),
         "seconds": round(sum(record["seconds"] for record in records.values())),

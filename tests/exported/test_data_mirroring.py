@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import nes_nb as nes
-from nes_nb.data.mirroring import mirroring_misleads
+from nes_nb.data.mirroring import mirroring_misleads, unmirrored
 from nes_nb.data.splits import Split
+from nes_nb.presets import resolve
 from nes_nb.seeds import seeded
 from nes_nb.study.design import Design, Trial, planned_jobs
 
@@ -36,5 +37,7 @@ def test_the_default_learns_left_from_right_and_says_that_it_did_not_mirror(in_t
     np.savez("sides.npz", images=source[0], labels=labels)
     (job,) = planned_jobs(Design("sides.npz", "quick"), [Trial("mhe-sample", 1, 0)])
     assert job.recipe.augment == "shift" and not job.network.mirror
+    paper = resolve(preset="paper", mirror=False)
+    assert unmirrored(paper, Split("train", *source), ["mirror"]).augment == "crop-flip"
     told = nes.search(source, augment="flip", epochs=1, **given)
     assert told.settings["augment"] == "flip" and "Left and right" not in repr(told)

@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 
-from nes_nb.plots.run import plot_cells, plot_pool, plot_weights
+from nes_nb.plots.run import plot_cells, plot_pool, plot_training, plot_weights
 
 
 def test_each_heads_panel_shows_its_own_mean_weights():
@@ -12,6 +12,15 @@ def test_each_heads_panel_shows_its_own_mean_weights():
     axes = plot_weights([{"epoch": 1, "weights": weights}])
     first, second = ({x.get_label(): x.get_ydata()[-1] for x in ax.lines} for ax in axes[:2])
     assert (first["sep_conv_3x3"], second["sep_conv_3x3"], second["dil_conv_5x5"]) == (1, 0, 0.5)
+    plt.close("all")
+
+
+def test_validation_is_drawn_beside_the_loss_where_it_was_recorded():
+    line = {"epoch": 1, "loss": 2.0}
+    axes = plot_training([[line | {"val_nll": 0.7, "val_error": 0.2}]])
+    drawn = {ax.get_ylabel(): ax.lines[0].get_ydata()[0] for ax in axes}
+    assert drawn == {"Training loss": 2, "Validation NLL": 0.7, "Validation error": 0.2}
+    assert len(plot_training([[line]])) == 1
     plt.close("all")
 
 

@@ -7,7 +7,7 @@ from nes_nb.searchers.differentiable import derive
 from nes_nb.searchers.drnas import DrNAS
 from nes_nb.searchers.oneshot import run_search
 from nes_nb.searchers.pcdarts import PCDarts
-from nes_nb.searchers.perturbation import perturb
+from nes_nb.searchers.perturbation import Perturber, perturb
 from nes_nb.seeds import generator
 from nes_nb.space.cell import EDGES, Cell, encode_cell, sample_cell
 from nes_nb.space.fused import FusedSupernet
@@ -28,6 +28,15 @@ def test_the_operations_that_matter_are_kept_whatever_their_weights(make_searche
     misleading = (-useful).softmax(2)
     assert [derive(head) for head in misleading] != planted
     assert [derive(head) for head in perturb(searcher, misleading, None)] == planted
+
+
+def test_balanced_classes_are_scored_as_they_are_trained(make_searcher, monkeypatch):
+    searcher = make_searcher(PCDarts, M=1, class_weight="balanced")
+    monkeypatch.setattr(FusedSupernet, "mixed", lambda _, x, *__: torch.zeros(1, len(x), 10))
+    perturber = Perturber(searcher, torch.ones(1, 14, 7), None)
+    shares = searcher.split.labels.bincount() / len(searcher.split)
+    expected = -shares[perturber.held_out[0].labels].log().mean()
+    torch.testing.assert_close(perturber.losses([(None, None)])[0, 0], expected)
 
 
 @pytest.mark.parametrize("kind", [PCDarts, DrNAS])

@@ -22,15 +22,18 @@ def test_each_batch_trains_a_fresh_sample_and_nothing_else(make_searcher):
     assert touched[0] != touched[1]
 
 
-@pytest.mark.parametrize("norm", ["batch", "running"])
-def test_the_winner_is_the_finalist_with_the_lowest_nll(norm, make_searcher, tmp_path):
-    searcher = make_searcher(RandomNAS, samples=8, finalists=3, batch_size=10, score_norm=norm)
+@pytest.mark.parametrize(("norm", "weight"), [("batch", "none"), ("running", "balanced")])
+def test_the_winner_is_the_finalist_with_the_lowest_nll(norm, weight, make_searcher, tmp_path):
+    given = {"samples": 8, "finalists": 3, "batch_size": 10, "class_weight": weight}
+    searcher = make_searcher(RandomNAS, score_norm=norm, **given)
     record = run_search(searcher, tmp_path / "checkpoint.pt")
     notes, net = record["notes"], searcher.net
     assert [notes["scores"][i] for i in notes["finalists"]] == sorted(notes["scores"])[:3]
     assert net.training == (norm == "batch")
     cells, batches = list(map(Cell.parse, record["cells"])), searcher.held_out_batches()
     logits = torch.cat([net.sampled(net.features(batch.images), cells) for batch in batches], 1)
+    if weight == "balanced":
+        logits = logits + searcher.split.labels.bincount().log()
     nll = evaluate(logits, searcher.held_out.labels)["nll"]
     assert nll == pytest.approx(min(notes["final_scores"]), rel=1e-4)
 
