@@ -60,7 +60,7 @@ _QUICK: Layers = _TRANSFER | {
     "headwise": {"samples": 32, "score_batches": 16},
     "head-pool": {"pool_size": 10, "base_heads": 1, "head_epochs": 2, "population": 4}
     | {"joint_epochs": 2, "warm_lr_factor": 0.5, "threads": 0},
-    "scratch": {"epochs": 12, "batch_size": 128, "optimizer": "muon", "augment": "shift-flip"}
+    "scratch": {"epochs": 18, "batch_size": 128, "optimizer": "muon", "augment": "erase"}
     | {"bfloat16": True},
     "scratch one-shot": _SEARCH | {"search_size": 2048, "search_backbone": "conv-16p-16p-16p"},
     "pretrained": {"channels": 64, "weight_decay": 2e-3},

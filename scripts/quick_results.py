@@ -4,6 +4,7 @@ Run it on a quiet Linux machine. Each seed takes about ten minutes, and a stoppe
 the next seed. Delete runs/quick.csv to start again.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -13,28 +14,27 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from plain_ensemble import plain_ensemble
 
 import nes_nb as nes
 from nes_nb.devices import cpu_has_bfloat16, hardware
 from nes_nb.study.tables import paired, summarize
 
 ROOT = Path(__file__).resolve().parent.parent
-SEEDS = range(20, 25)  # none of them played a part in a setting
+SEEDS = range(25, 30)  # none of them played a part in a setting
 
 
-def main_job(seed: int) -> dict[str, float]:
-    """The papermill command with an empty store: its metrics, seconds and peak memory."""
+def main_job(folder: Path, **parameters: object) -> dict[str, float]:
+    """The papermill command in an empty folder: its metrics, seconds and peak memory."""
     command = [sys.executable, "-m", "papermill", ROOT / "nbs/05_search.ipynb", "out.ipynb"]
-    command += ["-p", "M", "5", "-p", "seed", str(seed), "-p", "device", "cpu"]
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            sys.exit("The main job failed.")
-        (result,) = Path(folder).glob("runs/*/result.json")
-        run = nes.Run(result.parent)
+    for name, value in (parameters | {"device": "cpu"}).items():
+        command += ["-p", name, str(value)]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        sys.exit("The main job failed.")
+    (result,) = folder.glob("runs/*/result.json")
+    run = nes.Run(result.parent)
     metrics = {name: run.metrics["test"][name] for name in ("nll", "error", "ece")}
     cost = {"seconds": seconds, "search_seconds": run.result["seconds"]["search"]}
     return metrics | cost | {"parameters": run.result["parameters"], "GB": usage.ru_maxrss / 2**20}
@@ -46,8 +46,11 @@ def main() -> None:
     rows = pd.read_csv(kept).to_dict("records") if kept.exists() else []
     for seed in sorted(set(SEEDS) - {row["seed"] for row in rows}):
         shared = {"M": 5, "seed": seed, **hardware(cpu), "bfloat16": cpu_has_bfloat16(cpu)}
-        ours = main_job(seed)
-        plain = plain_ensemble(nes.load_data(), ours["seconds"], seed)
+        with tempfile.TemporaryDirectory() as folder:
+            ours = main_job(Path(folder), M=5, seed=seed)
+        # In a process of its own, since a child's peak memory starts from its parent's
+        baseline = [sys.executable, ROOT / "scripts/plain_ensemble.py", ours["seconds"], seed]
+        plain = json.loads(subprocess.check_output([*map(str, baseline)]))
         rows.append({"method": "drnas"} | shared | ours)
         rows.append({"method": "plain"} | shared | plain | {"seconds": ours["seconds"]})
         pd.DataFrame(rows).to_csv(kept, index=False)
