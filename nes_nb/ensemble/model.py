@@ -36,6 +36,7 @@ from .readout import Readout, assess
 from .threshold import Threshold, fit_threshold, images_needed
 from .uncertainty import risk_coverage
 from ..files import DamagedFile, checksum, read_json, read_tensors, write_json, write_tensors
+from ..gpus import true_float32
 from ..parameters import unknown
 from ..space.network import Blueprint, Network
 from ..space.ops import count_parameters
@@ -44,7 +45,6 @@ from ..space.spaces import build
 
 if TYPE_CHECKING:
     import pandas as pd
-from ..gpus import true_float32
 
 # %% ../../nbs/api/ensemble/model.ipynb #fa600ce0
 @torch.no_grad()
@@ -95,7 +95,7 @@ def _files_in(images: Any) -> list[Path]:
         raise ValueError(f"{images} holds no images, at any depth. Give another folder.")
     return files
 
-
+# %% ../../nbs/api/ensemble/model.ipynb #6724bd45
 def _conformal(model: "Ensemble") -> Conformal:
     if model.conformal is None:
         raise ValueError(
@@ -125,7 +125,7 @@ def _warn_of_small_classes(model: "Ensemble", coverage: float | None) -> None:
             stacklevel=4,
         )
 
-
+# %% ../../nbs/api/ensemble/model.ipynb #11f22249
 def _answers(
     model: "Ensemble", images: Any, coverage: float | None, probabilities: bool, by_class: bool
 ) -> "pd.DataFrame":

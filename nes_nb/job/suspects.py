@@ -6,6 +6,7 @@
 __all__ = ['IMAGES', 'out_of_fold', 'rank_labels']
 
 # %% ../../nbs/api/job/suspects.ipynb #b321e085
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,6 @@ from ..training.features import Cache
 
 if TYPE_CHECKING:
     import pandas as pd
-from collections.abc import Sequence
 
 # %% ../../nbs/api/job/suspects.ipynb #5593d111
 def out_of_fold(

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from ..data.splits import Split
 from ..ensemble.model import blank
 from ..files import DamagedFile, read_json
+from ..locks import file_lock, try_lock
 from .store import Candidate, read_record
 
 if TYPE_CHECKING:
     import pandas as pd
-from ..locks import file_lock, try_lock
 
 # %% ../../nbs/api/training/maintenance.ipynb #31aaa248
 @contextmanager

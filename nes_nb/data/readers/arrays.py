@@ -216,7 +216,7 @@ def _plain_columns(source: Any) -> dict[str, Any]:
     names = getattr(source, "column_names", None) if isinstance(source, Sized) else None
     return {name: [*map(str, source[name])] for name in names or () if names_groups(name)}
 
-
+# %% ../../../nbs/api/data/readers/arrays.ipynb #3553669b
 def _completed(
     splits: dict[str, Split], parts: dict[str, Part], classes: list[str], reading: Reading
 ) -> tuple[list[Split], list[str]]:
@@ -237,7 +237,7 @@ def _completed(
     whole = {key: split for key, split in splits.items() if key != "train" or len(splits) == 3}
     return [whole[key] if key in whole else train.take(some) for key, some in rows.items()], notes
 
-
+# %% ../../../nbs/api/data/readers/arrays.ipynb #5b303243
 def read_examples(
     name: str,
     given: Mapping[str, Any],  # a pair or a `Dataset` for each split

@@ -144,7 +144,7 @@ def _inherited(table: _Table, names: Sequence[str]) -> list[int]:
         raise NoColumn(f"there are no labels under {listed(names)}, as the training table has.")
     return found if headed else []
 
-
+# %% ../../../nbs/api/data/readers/columns.ipynb #e5770ca1
 def _path(table: _Table, is_image: Callable[[str], object]) -> tuple[int, list[int]]:
     "The column of the paths, and all columns that name images."
     images = table.mostly(is_image)
@@ -190,7 +190,7 @@ def _label(table: _Table, images: list[int]) -> list[int]:
         advice = f"If {listed(several)} are one-hot, set label_column to the list of them. {advice}"
     return [table.take(found, "label", advice if found else "Add a column 'label'")]
 
-
+# %% ../../../nbs/api/data/readers/columns.ipynb #75ddae31
 def names_groups(column: str) -> bool:
     "Whether a column with this name may hold groups."
     return bool(re.search(_GROUP, column.casefold()))
@@ -205,7 +205,7 @@ def group_notes(columns: Mapping[str, Sequence[str]]) -> list[str]:
         if 2 < len({*cells}) < len(cells)
     ]
 
-
+# %% ../../../nbs/api/data/readers/columns.ipynb #f1b8fc4b
 def column_roles(
     names: list[str], body: list[list[str]], is_image: Callable[[str], object], reading: Reading
 ) -> Roles:
