@@ -56,6 +56,7 @@ website:
       - section: Results
         contents:
           - nbs/guide/results.md
+          - nbs/guide/claims.md
           - nbs/07_compare.ipynb
           - nbs/08_shift.ipynb
           - nbs/09_pools.ipynb
@@ -208,6 +209,7 @@ website:
           - nbs/api/study/runner.ipynb
           - nbs/api/study/tables.ipynb
           - nbs/api/study/charts.ipynb
+          - nbs/api/study/claims.ipynb
           - nbs/api/study/rivals.ipynb
       - section: Benchmarks
         contents:

@@ -45,10 +45,10 @@ class _Lines(io.StringIO):
 
 # %% ../nbs/api/progress.ipynb #56acf6bd
 class Bar:
-    "Progress through `total` steps."
+    "Progress through `total` steps, or other units of work."
 
-    def __init__(self, label: str, total: int, show: bool) -> None:
-        self.total, stream = total, console()
+    def __init__(self, label: str, total: int, show: bool, unit: str = "steps") -> None:
+        self.total, self.unit, stream = total, unit, console()
         redraws = frontend() == "lab" or stream.isatty()
         self.meter = tqdm(
             desc=label,
@@ -76,12 +76,12 @@ _current: ContextVar[Bar | None] = ContextVar("bar", default=None)
 
 
 @contextmanager
-def progress(label: str, total: int, show: bool = True) -> Iterator[Bar]:
+def progress(label: str, total: int, show: bool = True, unit: str = "steps") -> Iterator[Bar]:
     "A new bar, or the one that is already running."
     if running := _current.get():
-        yield running
+        yield running if running.unit == unit else Bar(label, total, False)
         return
-    bar = Bar(label, total, show)
+    bar = Bar(label, total, show, unit)
     token = _current.set(bar)
     try:
         yield bar

@@ -1,14 +1,17 @@
 """Run the figure notebooks in place: from the published tables, or from the store with --recompute.
 
-Recomputing trains what runs/store lacks, and then replaces the tables in nbs/results.
+Recomputing trains what runs/store lacks, and then replaces the tables in nbs/results. Running all
+of the notebooks also rewrites the table in nbs/guide/claims.md.
 """
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import nbformat
@@ -17,6 +20,7 @@ import papermill
 ROOT = Path(__file__).resolve().parent.parent
 NOTEBOOKS = sorted([*ROOT.glob("nbs/0[7-9]_*.ipynb"), *ROOT.glob("nbs/1[0-356]_*.ipynb")])
 OUTPUT = Path("runs/figures/published")
+CLAIMS, HEADING = ROOT / "nbs/guide/claims.md", "## The verdicts"
 
 
 def run(path: Path, parameters: dict[str, object]) -> None:
@@ -28,6 +32,28 @@ def run(path: Path, parameters: dict[str, object]) -> None:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.tags else {}
     nbformat.write(done, path)
     subprocess.run([Path(sys.executable).with_name("nbdev-clean"), "--fname", path], check=True)
+
+
+def write_claims() -> None:
+    """Join the notebooks' verdicts into one table, under the page's introduction."""
+    rows = []
+    for path in NOTEBOOKS:
+        code = "".join(cell.source for cell in nbformat.read(path, 4).cells)
+        for name in re.findall(r'study\.judge\(\s*"(\w+)"', code):
+            head, rule, *lines = (
+                (OUTPUT / path.stem / f"claims_{name}.md").read_text("utf-8").splitlines()
+            )
+            item = re.sub(r"(\d+)", r" \1", name).replace("_", " ")
+            source = "NES" if name.startswith("slides") else f"MH-NES, {item}"
+            rows += [f"| [{source}](../{path.name}) {line}" for line in lines]
+    counts = Counter(row.split("|")[-2].strip() for row in rows)
+    tally = (
+        f"Of {len(rows)} claims, the run agrees with {counts['agrees']}, disagrees with "
+        f"{counts['disagrees']} and cannot tell on {counts['cannot tell']}."
+    )
+    introduction = CLAIMS.read_text("utf-8").partition(HEADING)[0]
+    parts = [introduction + HEADING, "", tally, "", f"| Source {head}", f"| --- {rule}", *rows, ""]
+    CLAIMS.write_text("\n".join(parts), encoding="utf-8")
 
 
 def main() -> None:
@@ -52,6 +78,8 @@ def main() -> None:
         for note in folder.glob("*.json") if args.recompute else ():
             for file in (note, note.with_suffix(".csv")):
                 shutil.copy(file, "nbs/results")
+    if not args.only:
+        write_claims()
     print(f"The figures and tables are in {OUTPUT}.")
 
 

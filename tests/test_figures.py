@@ -44,7 +44,7 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
     "16_controls": (
         {"sizes": 2, "pilot_cells": 2},
         2,
-        {"controls_pilot": 2 * 3, "controls_M2": 5, "controls_loss": 2},
+        {"controls_pilot": 2 * 3, "controls_M2": 5, "controls_loss": 2, "controls_choice": 2},
     ),
 }
 
@@ -81,6 +81,11 @@ def test_the_published_tables_are_those_of_the_default_settings(name):
     text, shown = run(name, store_dir="blocked")
     assert "Drawing from the published table" in text and "The store lacks" not in text
     assert shown == NOTEBOOKS[name][1]
+    page = (ROOT / "nbs/guide/claims.md").read_text("utf-8")
+    tables = [path.read_text("utf-8") for path in Path("runs/figures").glob("*/claims_*.md")]
+    verdicts = [line for table in tables for line in table.splitlines()[2:]]
+    assert len(verdicts) == page.count(f"(../{name}.ipynb)")
+    assert [line for line in verdicts if line not in page] == []
 
 
 def test_the_rivals_of_fit_are_measured_once_each(tiny, hub_folder):

@@ -35,7 +35,7 @@ Row = dict[str, Any]
 
 def _rows(model: Ensemble, files: list[Path], root: Path, **asked: Any) -> Iterator[Row]:
     size = min(max(2**24 // math.prod(model.shape), 1), 256)
-    with progress("Predicting", len(files)) as bar:
+    with progress("Predicting", len(files), unit="predictions") as bar:
         for chunk in read_chunks(files, model.shape, size, model.bits):
             found: dict[int, Any] = {row: {"error": why} for row, why in chunk.unreadable.items()}
             if chunk.rows:

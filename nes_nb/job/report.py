@@ -94,7 +94,7 @@ def _evaluate(
         for name, log_probs in both.items():
             metrics[name]["balanced_nll"] = F.nll_loss(log_probs.float(), labels, weights).item()
     if context.settings.shift:
-        with progress("Evaluating under shift", 6) as bar:
+        with progress("Evaluating under shift", 6, unit="severities") as bar:
             for severity in range(6):
                 metrics.setdefault("shift", {})[str(severity)] = on(context.split("test", severity))
                 bar.advance()

@@ -172,7 +172,7 @@ BASELINES = {
         "single",
         reads=lambda s: set(),
         trains=lambda s: [_HEADS],
-        look=Look("MHE-Conv", "#B8860B", "d"),
+        look=Look("MHE-Conv", "#8C564B", "d"),
     ),
     "mhe-rs": _headed(
         mhe_rs,
@@ -186,13 +186,13 @@ BASELINES = {
         selects=False,
         reads=_read_by_best,
         trains=lambda s: [Networks(s.pool_size), _HEADS],
-        look=Look("MHE-Uniform (RS)", "#9E9AC8", "P"),
+        look=Look("MHE-Uniform (RS)", "#17BECF", "P"),
     ),
     "mhe-fs": _headed(
         mhe_fs,
         reads=read_by_pools,
         trains=lambda s: [Networks(s.pool_size), _HEADS],
-        look=Look("MHE-FS", "#332288", "X"),
+        look=Look("MHE-FS", "#F28E2B", "X"),
     ),
     "deepens-sample": _winner(
         deepens_sample,
@@ -218,7 +218,7 @@ BASELINES = {
         reads=lambda s: _read_by_seeds(s) | {"stratify"},
         overrides=lambda s: {"weight_decay", "label_smoothing"} if s.architecture else set(),
         trains=_stratified,
-        look=Look("HyperDeepEns (RS)", "#E69F00", "^"),
+        look=Look("HyperDeepEns (RS)", "#BCBD22", "^"),
     ),
 }
 GIVEN = Method(

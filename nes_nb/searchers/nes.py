@@ -41,7 +41,7 @@ NES_RS = Method(
     nes_rs,
     reads=read_by_pools,
     trains=lambda s: [Networks(s.pool_size)],
-    look=Look("NES-RS", "#D55E00", "o"),
+    look=Look("NES-RS", "#D62728", "o"),
 )
 
 # %% ../../nbs/api/searchers/nes.ipynb #8ab71213
@@ -118,5 +118,5 @@ NES_RE = Method(
     nes_re,
     reads=read_by_evolution,
     trains=lambda s: [Networks(s.pool_size, at_once=None if s.asynchronous else s.brood)],
-    look=Look("NES-RE", "#A50F15", "s"),
+    look=Look("NES-RE", "#56B4E9", "s"),
 )

@@ -38,4 +38,4 @@ def pcdarts(context: Context) -> Choice:
     return one_shot(context, PCDarts)
 
 
-PCDARTS = one_shot_method(PCDarts, Look("PC-DARTS", "#56B4E9", "s"))
+PCDARTS = one_shot_method(PCDarts, Look("PC-DARTS", "#E69F00", "s"))

@@ -91,7 +91,7 @@ class Perturber(Learner[Supernet]):
 def perturb(searcher: Searcher[Any], ops: Tensor, edges: Tensor | None) -> Tensor:
     "From a search's last mixture to weights (heads, 14, 7) that are zero but for the chosen cells."
     perturber, nodes = Perturber(searcher, ops, edges), range(3, NODES + 2)  # node 2 has no choice
-    with progress("Perturbing", len(EDGES) + len(nodes)) as bar:
+    with progress("Perturbing", len(EDGES) + len(nodes), unit="decisions") as bar:
         for edge in torch.randperm(len(EDGES)).tolist():
             perturber.choose_operation(edge)
             perturber.recover()

@@ -81,7 +81,8 @@ def member_scores(
 ) -> Tensor:
     "Each head's log-probability of the true label, (ensembles, heads, examples)."
     by_head, parts = list(zip(*ensembles, strict=True)), []
-    with progress("Scoring", sum(len(set(cells)) for cells in by_head) * len(batches)) as bar:
+    total = sum(len(set(cells)) for cells in by_head) * len(batches)
+    with progress("Scoring", total, unit="cells") as bar:
         for batch in batches:
             features, members = net.features(batch.images), []
             for head, cells in zip(net.heads, by_head, strict=True):

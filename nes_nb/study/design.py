@@ -236,7 +236,7 @@ def compute(
     _train(design, plans, steps)
     rows: list[Row] = []
     records: dict[Job, Record] = {}
-    with progress("Scoring", len(trials)) as bar:
+    with progress("Scoring", len(trials), unit="trials") as bar:
         for trial, (policy, settings, store) in zip(trials, plans, strict=True):
             context = DryRun(settings, store)  # nothing is missing now, so nothing is made up
             labels = {"method": trial.method, "M": trial.M, "seed": trial.seed, **trial.labels}

@@ -20,6 +20,7 @@ import nes_nb
 from ..data.splits import Data
 from ..files import atomic, read_json, write_json
 from ..job.inputs import own_backbone
+from .claims import Claim
 from nes_nb.study.design import (
     Design,
     Measure,
@@ -84,6 +85,11 @@ def _caption(note: Row) -> str:
     )
 
 # %% ../../nbs/api/study/runner.ipynb #a9df222b
+class _Markdown(str):
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+
 class Study(Design):
     "Makes a notebook's tables, and saves them with its figures in `output_dir`."
 
@@ -157,3 +163,11 @@ class Study(Design):
         "Save `summary` as CSV, Markdown and LaTeX, and return it for showing."
         write_table(summary, self.folder / name)
         return summary
+
+    def judge(self, name: str, *claims: Claim) -> str | None:
+        "Save the verdicts on the `claims` that there are runs for, and return them for showing."
+        rows = [claim.row() for claim in claims if len(claim.values)]
+        if not rows:
+            return None
+        write_table(pd.DataFrame(rows).set_index("Claim"), self.folder / f"claims_{name}")
+        return _Markdown((self.folder / f"claims_{name}.md").read_text("utf-8"))

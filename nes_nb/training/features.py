@@ -336,7 +336,9 @@ def needed(s: Settings, data: Data, searches: bool) -> list[tuple[Split, bool]]:
 
 def fill(cache: Cache, tables: list[tuple[Split, bool]]) -> None:
     "Compute what is missing of these tables."
-    with progress("Computing features", sum(len(split) for split, _ in tables)) as bar:
+    with progress(
+        "Computing features", sum(len(split) for split, _ in tables), unit="images"
+    ) as bar:
         for split, mirror in tables:
             bar.skip(filled(cache, split, mirror)[0])
             cache.table(split, mirror, bar)

@@ -12,6 +12,14 @@ def test_a_log_gets_whole_lines_with_the_time_left(capsys):
     assert "Searching  50%" in log and "left\n" in log and "\r" not in log
 
 
+def test_work_of_another_kind_does_not_move_the_outer_bar():
+    with progress("Training", 10) as outer, progress("Scoring", 4000, unit="cells") as scoring:
+        scoring.advance(4000)
+        with progress("Training one network", 3) as inner:
+            inner.advance(3)
+    assert outer.meter.n == 3
+
+
 def test_a_hidden_bar_hides_those_inside_it(capsys):
     with silence(), progress("Inner", 5) as bar:
         bar.skip(1)

@@ -7,7 +7,7 @@ import pytest
 
 from nes_nb.plots.style import panels
 from nes_nb.registry import BUILT_IN
-from nes_nb.study.charts import _LOOKS, curves, embed, look
+from nes_nb.study.charts import _LOOKS, curves, dots, embed, look
 
 
 def test_each_method_has_a_colour_of_its_own():
@@ -16,12 +16,14 @@ def test_each_method_has_a_colour_of_its_own():
     assert {*BUILT_IN} - {*shown} == {"deepens-fixed", "deepens-es", "given"}  # named by their cell
 
 
-def test_a_curve_shows_the_mean_and_its_interval():
-    table = pd.DataFrame({"method": "drnas", "M": 3, "nll": [1.0, 2.0, 3.0]})
-    ax = curves(panels(1)[0], table, "M", "nll")
-    (bar,) = ax.collections[0].get_segments()
-    assert bar.ravel() == pytest.approx([3, 2 - 2.484, 3, 2 + 2.484], abs=1e-3)
-    plt.close(ax.figure)
+@pytest.mark.parametrize(("column", "low"), [("gain", 2 - 2.484), ("nll", 0)])
+def test_an_interval_is_drawn_around_the_mean_and_stops_at_a_metrics_bound(column, low):
+    table = pd.DataFrame({"method": "drnas", "M": 3, column: [1.0, 2.0, 3.0]})
+    left, right = panels(2)
+    (upright,) = curves(left, table, "M", column).collections[0].get_segments()
+    (level,) = dots(right, table, column).collections[0].get_segments()
+    assert [*upright[:, 1], *level[:, 0]] == pytest.approx([low, 2 + 2.484] * 2, abs=1e-3)
+    plt.close(left.figure)
 
 
 def test_tsne_keeps_groups_together():

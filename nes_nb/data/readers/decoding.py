@@ -146,7 +146,7 @@ class Decoded:
 
     def _read(self, paths: list[str], lacking: Tensor) -> Iterator[Tensor]:
         shape, place = (3, *self.size), len(self.old["stamps"])
-        with progress("Decoding", len(paths)) as bar:
+        with progress("Decoding", len(paths), unit="files") as bar:
             for chunk, keys in _with_keys(
                 paths, shape, min(max(per_chunk(shape), 32), 128), self.bits
             ):

@@ -187,7 +187,7 @@ def read_items(
             bar.advance()
             yield image.expand(1, *shape[1:])
 
-    with progress("Reading", count or 0, show=bool(count)) as bar:
+    with progress("Reading", count or 0, show=bool(count), unit="items") as bar:
         unbounded = Path(gettempdir()) if count is None else None
         part.images = gather(colour(bar), shape, scratch or unbounded)
     if channels == {1}:
