@@ -1833,6 +1833,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'nes_nb.space.hub._on_load': ('api/space/hub.html#_on_load', 'nes_nb/space/hub.py'),
                                   'nes_nb.space.hub._on_save': ('api/space/hub.html#_on_save', 'nes_nb/space/hub.py'),
                                   'nes_nb.space.hub._open': ('api/space/hub.html#_open', 'nes_nb/space/hub.py'),
+                                  'nes_nb.space.hub._positions': ('api/space/hub.html#_positions', 'nes_nb/space/hub.py'),
                                   'nes_nb.space.hub._rename': ('api/space/hub.html#_rename', 'nes_nb/space/hub.py'),
                                   'nes_nb.space.hub._transformers': ('api/space/hub.html#_transformers', 'nes_nb/space/hub.py'),
                                   'nes_nb.space.hub.blank_hub': ('api/space/hub.html#blank_hub', 'nes_nb/space/hub.py'),

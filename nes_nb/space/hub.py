@@ -9,15 +9,17 @@ __all__ = ['check_reachable', 'fetch_hub', 'blank_hub']
 import copy
 import inspect
 import json
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..settings import Pretrained, Settings
@@ -77,6 +79,18 @@ class _Piece(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return cast(Tensor, self.module(x, **self.options))
 
+# %% ../../nbs/api/space/hub.ipynb #0eec7ca9
+def _positions(stem: Any, patch: int, tokens: Tensor, height: int, width: int) -> Tensor:
+    "In place of the stem's `interpolate_pos_encoding`."
+    plain = hasattr(stem, "position_embeddings")  # CLIP's and SigLIP's is a module
+    table = stem.position_embeddings if plain else stem.position_embedding.weight[None]
+    side, size = math.isqrt(table.shape[1]), (height // patch, width // patch)
+    if min(size) >= side:
+        return cast(Tensor, type(stem).interpolate_pos_encoding(stem, tokens, height, width))
+    grid = table[:, -side * side :].mT.unflatten(2, (side, side))
+    grid = F.interpolate(grid, size, mode="bicubic", antialias=True)
+    return torch.cat([table[:, : -side * side], grid.flatten(2).mT], 1)
+
 # %% ../../nbs/api/space/hub.ipynb #19dcc322
 def _lists(module: nn.Module) -> list[nn.ModuleList]:
     return [part for part in module.modules() if isinstance(part, nn.ModuleList)]
@@ -90,6 +104,8 @@ def _layered(model: Any) -> Layered:
     published = {id(tensor): name for name, tensor in weights.items()}
     parts = [*model.children()]
     at = [bool(_lists(part)) for part in parts].index(True)
+    if hasattr(parts[0], "interpolate_pos_encoding") and hasattr(model.config, "antialiased"):
+        parts[0].interpolate_pos_encoding = partial(_positions, parts[0], model.config.patch_size)
     stem = nn.Sequential(*(_Piece(part, published) for part in parts[:at]))
     blocks = [_Piece(block, published) for block in _lists(parts[at])[0]]
     if not hasattr(model.config, "num_attention_heads"):
@@ -184,6 +200,7 @@ def fetch_hub(s: Settings) -> tuple[nn.Module, int]:
     "The model that the settings name, with its weights, and the number of its last block."
     with _transformers(s.backbone) as library:
         model, processor = _open(library, s.backbone)
+        model.config.antialiased = True  # saved with the model, and part of its features' hash
         trunk, strides = _checked(model, s.backbone)
     trunk.pretrained_cfg = _as_trained(processor, model.config)
     if trunk.patch and s.backbone_stride:

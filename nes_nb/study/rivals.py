@@ -109,11 +109,13 @@ def fine_tuned(cache: Cache, seconds: float, seed: int) -> Scores:
     mixed = partial(torch.autocast, device.type, torch.bfloat16, has_bfloat16(device))
     with seeded(seed, "fine-tuned", device=device):
         network = _OnTop(cache).train().requires_grad_(True)
-        rates = {network.backbone: 2e-5, network.linear: 1e-3}
-        groups = [{"params": part.parameters(), "peak": lr} for part, lr in rates.items()]
+        tensors = [*network.backbone.parameters()]
+        rates = zip(tensors, np.geomspace(3e-6, 1e-4, len(tensors)).tolist(), strict=True)
+        groups = [{"params": [tensor], "peak": lr} for tensor, lr in rates]
+        groups.append({"params": [*network.linear.parameters()], "peak": 2e-3})
         optimizer, train = torch.optim.AdamW(groups, weight_decay=0.05), data.train.to(device)
         for images, labels in chain.from_iterable(
-            train_batches(train, 32, "shift-flip") for _ in count()
+            train_batches(train, 16, "shift-flip") for _ in count()
         ):
             if (done := (clock(device) - start) / max(budget, 1e-3)) >= 1:
                 break

@@ -41,6 +41,19 @@ def test_layers_are_the_librarys_own_at_another_size(family, hub_folder, tiny, t
     assert described.prefix == prefixes.get(family, 1)
 
 
+@pytest.mark.parametrize("family", ["dinov2", "vit", "deit", "clip_vision_model"])
+def test_positions_shrink_as_timms_do(family, hub_folder, tiny):
+    from timm.layers import resample_abs_pos_embed
+
+    described, backbone = fitted(hub_folder(family), tiny, "transfer")
+    rebuilt = blank_backbone(described)
+    rebuilt.load_state_dict(backbone.state_dict())
+    stem = rebuilt.layers[0].stem[0].module
+    (table,) = [x for name, x in stem.named_parameters() if "position_embedding" in name]
+    expected = resample_abs_pos_embed(table.view(1, -1, 16), [2, 3], [4, 4], described.prefix)
+    torch.testing.assert_close(stem.interpolate_pos_encoding(None, 8, 12), expected)
+
+
 def test_weights_are_stored_under_the_names_in_the_published_file(hub_folder, tiny):
     published = load_file(hub_folder("vit") / "model.safetensors")
     stored = fitted(hub_folder("vit"), tiny)[1].state_dict()
