@@ -75,6 +75,8 @@ def main() -> None:
         own = {"second_dataset": second} if path.stem in ("11_landscape", "15_beyond") else {}
         shared = {"recompute": args.recompute, "workers": args.workers, "output_dir": str(folder)}
         run(path, shared | own)
+        if path.stem == "16_controls":  # the README's and the home page's figure
+            shutil.copy(folder / "controls.png", "nbs/results")
         for note in folder.glob("*.json") if args.recompute else ():
             for file in (note, note.with_suffix(".csv")):
                 shutil.copy(file, "nbs/results")

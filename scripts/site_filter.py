@@ -28,7 +28,7 @@ def main() -> None:
             cells.append({"cell_type": "raw", "id": "front", "metadata": {}, "source": [header]})
         elif cell["cell_type"] == "code":
             is_test = text.startswith("#| test")
-            text = re.sub(r"^#\|.*\n?", "", text, flags=re.MULTILINE)
+            text = re.sub(r"^#\|(?! echo:).*\n?", "", text, flags=re.MULTILINE)
             if is_test or only_imports(text):
                 summary = "Test code" if is_test else "Imports"
                 text = f"#| code-fold: true\n#| code-summary: {summary}\n{text}"
