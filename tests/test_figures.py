@@ -84,7 +84,7 @@ def test_the_published_tables_are_those_of_the_default_settings(name):
     page = (ROOT / "nbs/guide/claims.md").read_text("utf-8")
     tables = [path.read_text("utf-8") for path in Path("runs/figures").glob("*/claims_*.md")]
     verdicts = [line for table in tables for line in table.splitlines()[2:]]
-    assert len(verdicts) == page.count(f"(../{name}.ipynb)")
+    assert len(verdicts) == page.count(f"(../{name}.ipynb) |")
     assert [line for line in verdicts if line not in page] == []
 
 
