@@ -187,7 +187,7 @@ def select(pool: Pool, M: int, rule: Rule = "forward", diversity_weight: float =
     else:
         picks = _forward(true, M, replacement=rule == "forward-replace")
     if rule == "forward-weighted":
-        weights = _mixture(true[picks], 10).tolist()
+        weights = _mixture(true[picks], 30).tolist()
     shares = torch.tensor(weights or [1] * M, dtype=torch.float64)
     sums = accumulate(true[picks].double() + shares.log()[:, None], torch.logaddexp)
     nll = torch.stack([log_sum.mean() for log_sum in sums]) - shares.cumsum(0).log()
