@@ -6,6 +6,9 @@ import json
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
+import nbformat
+import numpy as np
 import pytest
 import torch
 
@@ -31,6 +34,14 @@ def tiny() -> Data:
     data = load_data(train_size=64, image_size=12)
     val, test = data.val.take(slice(60)), data.test.take(slice(50))
     return Data("tiny", data.classes, data.train, val, test)
+
+
+@pytest.fixture(scope="session")
+def tiny_file(tiny, tmp_path_factory):
+    """The path of 64 images of 8 px in three classes, for a notebook's `dataset`."""
+    path = tmp_path_factory.mktemp("data") / "images.npz"
+    np.savez(path, images=tiny.train.images[..., 2:10, 2:10], labels=tiny.train.labels % 3)
+    return str(path)
 
 
 @pytest.fixture(scope="session")
@@ -91,6 +102,28 @@ def make_searcher(tiny):
 def in_tmp(tmp_path, monkeypatch):
     """Work in an empty folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run_notebook(capsys, monkeypatch):
+    """Run a numbered notebook's code in this process, which spares a kernel's start.
+
+    Returns what it printed, and the number of figures that it drew."""
+
+    def run(name, **parameters):
+        plt.close("all")
+        monkeypatch.syspath_prepend(Path.cwd())
+        namespace, figures = {"__name__": "__main__", "In": []}, 0
+        for cell in nbformat.read(Path(__file__).parents[1] / f"nbs/{name}.ipynb", 4).cells:
+            if cell.cell_type == "code":
+                namespace["In"].append(cell.source)
+                exec(cell.source, namespace)
+                namespace |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
+                figures += len(plt.get_fignums())
+                plt.close("all")
+        return capsys.readouterr().out, figures
+
+    return run
 
 
 @pytest.fixture

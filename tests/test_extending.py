@@ -52,6 +52,11 @@ def cell(code, namespace=None):
     return namespace
 
 
+def small(code, tiny_file):
+    """An example's code, with its search on a few images."""
+    return code.replace("nes.search(", f"nes.search({tiny_file!r}, cells=1, figures=False, ")
+
+
 def defined(title):
     """An example of the guide, up to its run."""
     return cell(GUIDE[title].partition("\nrun = ")[0])
@@ -73,26 +78,28 @@ def test_the_guides_examples_are_short():
     ("title", "old", "new"),
     [("An operation", "nn.GELU()", "nn.Tanh()"), ("A loss", "gamma = 2.0", "gamma = 1.0")],
 )
-def test_an_example_runs_on_two_workers_and_an_edit_takes_effect(title, old, new, monkeypatch):
+def test_an_example_runs_on_two_workers_and_an_edit_takes_effect(
+    title, old, new, tiny_file, monkeypatch
+):
     monkeypatch.setattr(torch.Tensor, "backward", lambda *_, **__: pytest.fail("Not on a worker."))
-    code = GUIDE[title].replace("workers=2", "workers=2, image_size=8, figures=False")
+    code = small(GUIDE[title], tiny_file)
     first, before = cell(code)["run"], stored()
     assert cell("# a remark\n" + code)["run"].folder == first.folder and stored() == before
     edited = cell(code.replace(old, new))["run"]
     assert edited.folder != first.folder and nll(edited) != nll(first)
 
 
-def test_the_searcher_runs_on_two_workers_and_an_edit_takes_effect(monkeypatch):
+def test_the_searcher_runs_on_two_workers_and_an_edit_takes_effect(tiny_file, monkeypatch):
     def weights(code, **options):
         cell(code.partition("\nrun = ")[0])
-        options |= {"image_size": 8, "cells": 1}
-        study = Study(preset="smoke", seeds=2, workers=2, options=options)
+        options |= {"cells": 1}
+        study = Study(dataset=tiny_file, preset="smoke", seeds=2, workers=2, options=options)
         trials = [Trial("tempered", 2, seed) for seed in study.seeds]
         table = study.table("t", trials, lambda c, _: [{"w": c.trace["search"][-1]["weights"]}])
         return [*table.w]
 
     code = GUIDE["A one-shot searcher"]
-    run = cell(code.replace('"smoke"', '"smoke", image_size=8'))["run"]
+    run = cell(small(code, tiny_file))["run"]
     assert "temperature=0.5" in run.describe_settings()
     monkeypatch.setattr("nes_nb.study.design.estimate", lambda _: 0)  # it times a few steps here
     monkeypatch.setattr(torch.Tensor, "backward", lambda *_, **__: pytest.fail("Not on a worker."))
@@ -102,8 +109,8 @@ def test_the_searcher_runs_on_two_workers_and_an_edit_takes_effect(monkeypatch):
     assert weights(code.replace('"alpha"] /', '"alpha"].tanh() * 3 /')) != first
 
 
-def test_the_pool_method_runs_is_counted_and_reuses_the_store_after_an_edit():
-    code = GUIDE["A pool method"].replace('"smoke"', '"smoke", image_size=8, workers=1')
+def test_the_pool_method_runs_is_counted_and_reuses_the_store_after_an_edit(tiny_file):
+    code = small(GUIDE["A pool method"], tiny_file).replace('"smoke"', '"smoke", workers=1')
     first, before = cell(code)["run"], stored()
     edited = cell(code.replace('"climb"', '"again"'))["run"]
     pools = [[entry["hash"] for entry in run.trace["pool"]] for run in (first, edited)]
@@ -116,8 +123,8 @@ def test_the_pool_method_runs_is_counted_and_reuses_the_store_after_an_edit():
         nes.search(method="nes-rs", random=3)
 
 
-def test_the_curves_reach_tensorboard():
-    run = cell(GUIDE["Watching a run"].replace('"smoke"', '"smoke", image_size=8'))["run"]
+def test_the_curves_reach_tensorboard(tiny_file):
+    run = cell(small(GUIDE["Watching a run"], tiny_file))["run"]
     log, job = EventAccumulator("logs").Reload(), run.result["candidates"][0]["hash"]
     curve = [event.value for event in log.Scalars(f"network val_nll/{job}")]
     assert curve == pytest.approx([line["val_nll"] for line in run.trace["training"][0]])
@@ -370,12 +377,12 @@ def test_a_named_folder_is_replaced_after_an_edit_only_by_force(tiny):
     assert nll(first) != nll(forced) and nes.search(tiny, **options).result == forced.result
 
 
-def test_the_notebooks_take_extensions_and_a_chosen_few_methods(monkeypatch):
+def test_the_notebooks_take_extensions_and_a_chosen_few_methods(tiny_file, monkeypatch):
     titles = ("An operation", "A loss", "A one-shot searcher")
     Path("mine.py").write_text("\n".join(GUIDE[one].partition("\nrun = ")[0] for one in titles))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    options = {"ops": MINE, "loss": "mine:focal", "image_size": 8, "cells": 1}
-    shared = {"extensions": "mine", "preset": "smoke"}
+    options = {"ops": MINE, "loss": "mine:focal", "cells": 1}
+    shared = {"dataset": tiny_file, "extensions": "mine", "preset": "smoke"}
     compare = {"methods": "tempered", "sizes": 3, "seeds": 2, "workers": 2, "output_dir": "out"}
     compare["options"] = options | {"temperature": 0.5}
     papermill.execute_notebook(ROOT / "nbs/07_compare.ipynb", "a.ipynb", shared | compare)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import papermill
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -13,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 
 OPTIONS = {"epochs": 1, "cells": 1, "search_epochs": 2}
 OPTIONS |= {"pool_size": 3, "population": 2, "channels": 4, "divisor": 2, "augment": "none"}
+FEW_OPS = OPTIONS | {"ops": ["skip", "sep3"]}
 NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with their numbers of rows
     "07_compare": (
         {"options": OPTIONS | {"pool_size": 5}},
@@ -32,7 +32,7 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
         {"landscape": 2 * 4, "landscape_noise": 1, "landscape_second": 4},
     ),
     "12_hessian": (
-        {"sizes": 3, "retrainings": 2, "options": OPTIONS | {"search_epochs": 3}},
+        {"sizes": 3, "retrainings": 2, "options": FEW_OPS | {"search_epochs": 3}},
         2,
         {"hessian": 4 * 3, "hessian_retrained": 4 * 2, "hessian_stop": 4},
     ),
@@ -42,28 +42,22 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
         {"beyond": 3, "beyond_time": 1, "beyond_frozen": 2, "beyond_frozen_time": 1},
     ),
     "16_controls": (
-        {"sizes": 2, "pilot_cells": 2},
+        {"sizes": 2, "pilot_cells": 2, "options": FEW_OPS},
         2,
         {"controls_pilot": 2 * 3, "controls_M2": 5, "controls_loss": 2, "controls_choice": 2},
     ),
 }
 
 
-def run(name, **parameters):
-    """Run a notebook. Returns what it printed, and the number of figures that it showed."""
-    done = papermill.execute_notebook(ROOT / f"nbs/{name}.ipynb", "out.ipynb", parameters)
-    outputs = [out for cell in done.cells for out in cell.get("outputs", [])]
-    text = "".join(out.get("text", "") for out in outputs)
-    return text, sum("image/png" in out.get("data", {}) for out in outputs)
-
-
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_figure_notebook_trains_and_draws(name, tiny):
+def test_a_figure_notebook_trains_and_draws(name, tiny_file, run_notebook, monkeypatch):
+    if name != "10_diversity":  # it times steps of every kind of job, and once is enough
+        monkeypatch.setattr("nes_nb.study.design.estimate", lambda _: 0)
     own, figures, tables = NOTEBOOKS[name]
-    np.savez("images.npz", images=tiny.train.images[..., 2:10, 2:10], labels=tiny.train.labels % 3)
+    shutil.copy(tiny_file, "images.npz")
     Path("mine.py").write_text("import torch\n\ntrunk = torch.nn.Conv2d(1, 4, 8, 8)\n")
     common = {"dataset": "images.npz", "preset": "smoke", "seeds": 1, "options": OPTIONS}
-    text, shown = run(name, **common | own, device="cpu", workers=1, output_dir="out")
+    text, shown = run_notebook(name, **common | own, device="cpu", workers=1, output_dir="out")
     assert "for one worker here" in text and "published" not in text
     assert (
         shown == figures == len([*Path("out").glob("*.png")]) == len([*Path("out").glob("*.pdf")])
@@ -75,10 +69,10 @@ def test_a_figure_notebook_trains_and_draws(name, tiny):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_the_published_tables_are_those_of_the_default_settings(name):
+def test_the_published_tables_are_those_of_the_default_settings(name, run_notebook):
     shutil.copytree(ROOT / "nbs/results", "results")
     Path("blocked").touch()  # as a store, this would fail before anything is trained
-    text, shown = run(name, store_dir="blocked")
+    text, shown = run_notebook(name, store_dir="blocked")
     assert "Drawing from the published table" in text and "The store lacks" not in text
     assert shown == NOTEBOOKS[name][1]
     page = (ROOT / "nbs/guide/claims.md").read_text("utf-8")
@@ -88,13 +82,15 @@ def test_the_published_tables_are_those_of_the_default_settings(name):
     assert [line for line in verdicts if line not in page] == []
 
 
-def test_the_rivals_of_fit_are_measured_once_each(tiny, hub_folder):
+def test_the_rivals_of_fit_are_measured_once_each(tiny, hub_folder, run_notebook):
     np.savez("images.npz", images=tiny.train.images, labels=tiny.train.labels % 3)
     options = {"preset": "smoke", "backbone": str(hub_folder()), "backbone_size": 16, "workers": 1}
     Path("out").mkdir()
     kept = {"method": "probe", "seed": 0, "dataset": "images.npz", "options": str(options)}
     pd.DataFrame([kept | {"nll": 9.0, "seconds": 1}]).to_csv("out/transfer.csv", index=False)
-    _, shown = run("17_transfer", dataset="images.npz", seeds=1, options=options, output_dir="out")
+    _, shown = run_notebook(
+        "17_transfer", dataset="images.npz", seeds=1, options=options, output_dir="out"
+    )
     table = pd.read_csv("out/transfer.csv", index_col="method")
     assert shown == 1 and len(table) == 5 and table.nll["probe"] == 9
     assert table.nll.drop("probe").between(0.1, 9).all() and table.seconds.gt(0).all()

@@ -17,7 +17,7 @@ import sys
 for name in ("nbdev", "fastcore", "IPython", "papermill"):
     sys.modules[name] = None  # importing one now fails
 import nes_nb as nes
-run = nes.search(M=2, preset="smoke", image_size=8, run_dir="a")
+run = nes.search(M=2, preset="smoke", image_size=8, cells=1, run_dir="a", figures=FIGURES)
 print(nes.__file__, nes.load("a").predict_proba(nes.load_data().test.images[:3]).shape)
 """
 
@@ -55,7 +55,8 @@ def test_an_installed_package_searches_and_predicts(route, tmp_path):
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     call(sys.executable, "-m", "pip", "install", *offline, "--target", site, target)
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    printed = call(sys.executable, "-c", PROGRAM, **elsewhere)
+    program = PROGRAM.replace("FIGURES", str(route == "wheel"))
+    printed = call(sys.executable, "-c", program, **elsewhere)
     assert printed.strip() == f"{site / 'nes_nb/__init__.py'} (3, 10)"
     assert list(site.glob("nes_nb/assets/*LICENSE*"))
 

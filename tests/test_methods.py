@@ -39,7 +39,7 @@ def trained(store="runs/store"):
 
 @pytest.mark.parametrize(("method", "space"), CASES)
 def test_a_method_saves_m_members_that_give_its_metrics_and_repeats(method, space, tiny, outcome):
-    given = {"space": space, "pool_size": 4, **SMOKE}
+    given = {"space": space, "pool_size": 4, "batch_size": 64, **SMOKE}
     if method == "deepens-fixed":
         given["architecture"] = SPACES[space].published[-1]
     run, again = (nes.search(tiny, method, 2, run_dir=f"{name}/run", **given) for name in "ab")

@@ -94,14 +94,19 @@ def test_progress_reaches_the_terminal_and_stays_out_of_the_notebook(monkeypatch
     [
         ({"M": 0}, "M is 0"),
         ({"M": "five"}, "M is 'five'"),
-        ({"MM": 5}, "Unknown parameter 'MM'. Did you mean 'M'"),
         ({"method": "darts"}, "Unknown method 'darts'"),
         ({"dataset": "no/such/folder"}, "'no/such/folder' is neither"),
         ({"device": "cuda:99" if torch.cuda.is_available() else "cuda"}, "CUDA GPU"),
     ],
 )
-def test_a_bad_parameter_stops_the_main_job_before_any_work(parameters, cause):
-    done = papermill("05_search", **parameters)
+def test_a_bad_parameter_stops_the_main_job_before_any_work(parameters, cause, run_notebook):
+    with pytest.raises((ValueError, OSError, RuntimeError), match=cause):
+        run_notebook("05_search", **parameters)
+    assert not Path("runs").exists()
+
+
+def test_papermill_ends_with_the_cause():
+    done, cause = papermill("05_search", MM=5), "Unknown parameter 'MM'. Did you mean 'M'"
     assert done.returncode != 0 and cause in done.stderr.strip().splitlines()[-1]
     assert not Path("runs").exists()
 

@@ -119,6 +119,7 @@ def test_the_mirrored_image_is_averaged_in_the_report_the_model_and_its_export(g
     import onnxruntime
 
     small = {"M": 2, "preset": "smoke", "cells": 1, "pool_size": 2, "workers": 1, "figures": False}
+    small["ops"] = ["skip", "sep3"]
     run, images = nes.search(tiny, mirror=True, **small | given), tiny.test.images
     model = nes.load(run.folder, given.get("backbone"))
     probs, (network,) = model.predict_proba(images, calibrated=False), model.networks

@@ -31,10 +31,10 @@ def records(folder):
     return set(Path(folder).glob("*/*/record.json"))
 
 
-def test_the_notebook_prints_a_command_that_searches_with_the_incumbent():
+def test_the_notebook_prints_a_command_that_searches_with_the_incumbent(tiny_file):
     Path("nbs").symlink_to(ROOT / "nbs")
     small = {"preset": "smoke", "M": 2, "seeds": 1, "trials": 3, "device": "cpu", "workers": 1}
-    more = {"options": TINY | {"image_size": 8}, "ranges": {"search_lr": [0.1, 0.2]}}
+    more = {"dataset": tiny_file, "options": TINY, "ranges": {"search_lr": [0.1, 0.2]}}
     done = subprocess.run(
         [sys.executable, "-m", "papermill", "nbs/13_tune.ipynb", "tuned.ipynb"]
         + ["-y", json.dumps(small | more | {"output_dir": "my tuning"})],
@@ -51,7 +51,7 @@ def test_the_notebook_prints_a_command_that_searches_with_the_incumbent():
     (command,) = re.findall(r"^papermill .*", text, re.M)
     before = records("runs/store")
     subprocess.run([sys.executable, "-m", *shlex.split(command), "-p", "device", "cpu"], check=True)
-    (folder,) = Path("runs").glob("fashion-mnist-small-drnas-M2-*")
+    (folder,) = Path("runs").glob("images*-drnas-M2-*")
     run = nes.Run(folder)
     best = pd.read_csv("my tuning/tune.csv").query("status == 'finished'").nsmallest(1, "nll")
     for name in ("search_lr", "search_weight_decay", "arch_lr", "arch_weight_decay"):
