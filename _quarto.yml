@@ -232,6 +232,7 @@ website:
           - nbs/api/frames.ipynb
           - nbs/api/devices.ipynb
           - nbs/api/gpus.ipynb
+          - nbs/api/kernels.ipynb
           - nbs/api/progress.ipynb
           - nbs/api/deadline.ipynb
           - nbs/api/locks.ipynb

@@ -14,6 +14,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -83,6 +84,7 @@ def has_bfloat16(device: torch.device) -> bool:
     return cpu_has_bfloat16(device) or half_dtype(device) == torch.bfloat16
 
 
+@cache
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

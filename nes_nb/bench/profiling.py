@@ -32,12 +32,18 @@ def _work(name: str, args: Sequence[Any], result: Any) -> tuple[str, int]:
         kind = "1x1 convolution" if weight.shape[2:].numel() == 1 else "full convolution"
         kind = "depthwise convolution" if groups > 1 and weight.shape[1] == 1 else kind
         return kind, 2 * output.numel() * each * (1 if forward else sum(args[10][:2]))
+    if name == "mkldnn_linear":
+        return "matrix product", 2 * result.numel() * args[0].shape[-1]
     if name in ("mm", "bmm", "addmm", "baddbmm"):
         return "matrix product", 2 * result.numel() * args[-1].shape[-2]
     kinds = _WORDS | dict.fromkeys(_MOVES, "copying")
     return next((kind for word, kind in kinds.items() if word in name), "elementwise"), 0
 
 # %% ../../nbs/api/bench/profiling.ipynb #befe320a
+def _has_storage(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided
+
+
 class _Watcher(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -56,9 +62,9 @@ class _Watcher(TorchDispatchMode):
         kind, flops = _work(func.overloadpacket.__name__, args, result)
         self.seconds[kind] += seconds
         self.flops += flops
-        old = [arg.untyped_storage() for arg in args if isinstance(arg, Tensor)]
+        old = [arg.untyped_storage() for arg in args if _has_storage(arg)]
         for tensor in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(tensor, Tensor) and (storage := tensor.untyped_storage()) not in old:
+            if _has_storage(tensor) and (storage := tensor.untyped_storage()) not in old:
                 self._hold(storage.nbytes())
                 weakref.finalize(storage, self._hold, -storage.nbytes())
         return result

@@ -52,7 +52,7 @@ def _photos(settings: Settings, images: int) -> Iterator[tuple[Path, Inputs]]:
         yield Path(scratch), inputs_for(Path(scratch, "photos"), settings, where, False)
 
 # %% ../../nbs/api/bench/transfer.ipynb #f6e7d28f
-def features(settings: Settings, device: torch.device, repeats: int, images: int = 256) -> Row:
+def features(settings: Settings, device: torch.device, repeats: int, images: int = 1000) -> Row:
     "From JPEG files to the features of the backbone in `settings`."
     import transformers
 
@@ -81,7 +81,8 @@ def features(settings: Settings, device: torch.device, repeats: int, images: int
 
         row, backbone = race(theirs, ours, repeats), store.cache(described).backbone()
         batch = inputs.data.train.images[:16].to(device) / 255
-        seen = watch(partial(backbone, batch), device)
+        with torch.autocast(device.type, torch.bfloat16, has_bfloat16(device)):
+            seen = watch(partial(backbone, batch), device)
     row = with_rates(row, seen["gflop"] * images / len(batch), device)
     return row | {"images": images, "bfloat16": has_bfloat16(device), "profile": seen["profile"]}
 

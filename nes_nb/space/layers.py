@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..gpus import safe_pooling
+from ..kernels import fast_kernels
 from ..settings import Pretrained
 
 # %% ../../nbs/api/space/layers.ipynb #d3c080d3
@@ -37,7 +38,7 @@ class Layered(nn.Module):
 
     def states(self, x: Tensor) -> list[Tensor]:
         "The output of every block."
-        with safe_pooling(x):
+        with safe_pooling(x), fast_kernels(x):
             return [*accumulate(self.blocks, lambda x, block: block(x), initial=self.stem(x))][1:]
 
     def forward(self, x: Tensor) -> Tensor:

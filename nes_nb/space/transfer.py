@@ -136,7 +136,11 @@ class TransferHead(nn.Module):
             with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16 and self.training):
                 x = self.tail.norm(self.tail.states(x)[-1]).to(x.dtype)
             x = torch.cat([pooled(x, how, self.prefix) for how in self.pools], 1)
-        logits: Tensor = self.classifier(x) / self.temperature
+        *hidden, last = self.classifier
+        with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16 and self.training):
+            for step in hidden:
+                x = step(x)
+        logits: Tensor = last(x.to(self.temperature.dtype)) / self.temperature
         return logits
 
 # %% ../../nbs/api/space/transfer.ipynb #1bbf1cb4
