@@ -29,9 +29,11 @@ def _attention(
 ) -> Tensor:
     plain = not more and not any(isinstance(option, Tensor) or option for option in rest.values())
     if plain and torch.is_autocast_enabled("cpu") and key.shape[-2] <= 512:
-        scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
-        return scores.softmax(-1) @ value
-    return F.scaled_dot_product_attention(query, key, value, *more, scale=scale, **rest)
+        scale = query.shape[-1] ** -0.5 if scale is None else scale
+        with torch.autocast("cpu", enabled=False):
+            weights = ((scale * query.float()) @ key.float().mT).softmax(-1)
+        return weights @ value
+    return F.scaled_dot_product_attention(query, key, value, *more, **rest | {"scale": scale})
 
 # %% ../nbs/api/kernels.ipynb #d5c57803
 class _Redirected(TorchFunctionMode):
@@ -42,6 +44,7 @@ class _Redirected(TorchFunctionMode):
 
 def fast_kernels(x: Tensor) -> AbstractContextManager[object]:
     "A block for layers that are given `x`. It changes nothing on other devices, or in an export."
-    if torch.compiler.is_compiling() or not cpu_has_bfloat16(x.device):
+    exporting = torch.compiler.is_compiling() or torch._C._is_tracing()
+    if exporting or not cpu_has_bfloat16(x.device):
         return nullcontext()
     return nullcontext() if torch.cpu._is_amx_tile_supported() else _Redirected()

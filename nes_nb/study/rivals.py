@@ -140,6 +140,8 @@ def rival_scores(
     dataset: str, seed: int, wanted: Collection[str], **options: Any
 ) -> Iterator[tuple[str, Scores]]:
     "The scores of those of the `RIVALS` that are `wanted`. The options are those of `fit`."
+    if options.get("time_limit"):
+        raise ValueError("Unset time_limit. Under one, fit may use other images than its rivals.")
     options = {"store_dir": "runs/store", "seed": seed, "figures": False, **options}
     run = fit(dataset, **options)
     s = checked(Settings, run.settings)

@@ -26,11 +26,24 @@ def test_a_redirected_linear_layer_is_the_same_function(shape, bias):
     + [({"is_causal": True}, False), ({"attn_mask": torch.ones(9, 9).triu().bool()}, False)],
 )
 def test_redirected_attention_has_the_same_values_and_gradients(options, written_out):
-    given = torch.randn(3, 2, 4, 9, 16, generator=torch.manual_seed(0), requires_grad=True)
+    given = torch.randn(3, 2, 4, 9, 16, generator=torch.manual_seed(0))
+    given[:2, ..., 0] = 16  # adds the same large number to every score
+    given = given.bfloat16().float().requires_grad_()
     with torch.autocast("cpu", torch.bfloat16), kernels._Redirected(), profile() as calls:
         found = F.scaled_dot_product_attention(*given, **options).float()
     exact = F.scaled_dot_product_attention(*given, **options)
-    gradients = [torch.autograd.grad(x.square().sum(), given)[0] for x in (found, exact)]
+    gradients = [torch.autograd.grad(x.square().sum(), given)[0][..., 1:] for x in (found, exact)]
     for ours, theirs in [(found, exact), gradients]:
         assert (ours - theirs).norm() < 0.03 * theirs.norm()
     assert any("scaled_dot" in call.name for call in calls.events()) != written_out
+
+
+@pytest.mark.parametrize(
+    ("bfloat16", "amx", "compiling", "redirected"),
+    [(1, 0, 0, True), (0, 0, 0, False), (1, 1, 0, False), (1, 0, 1, False)],
+)
+def test_only_those_processors_are_redirected(bfloat16, amx, compiling, redirected, monkeypatch):
+    monkeypatch.setattr(kernels, "cpu_has_bfloat16", lambda _: bfloat16)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+    assert isinstance(kernels.fast_kernels(torch.ones(1)), kernels._Redirected) == redirected
