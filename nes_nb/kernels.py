@@ -33,7 +33,8 @@ def _attention(
         with torch.autocast("cpu", enabled=False):
             weights = ((scale * query.float()) @ key.float().mT).softmax(-1)
         return weights @ value
-    return F.scaled_dot_product_attention(query, key, value, *more, **rest | {"scale": scale})
+    rest["scale"] = scale
+    return F.scaled_dot_product_attention(query, key, value, *more, **rest)
 
 # %% ../nbs/api/kernels.ipynb #d5c57803
 class _Redirected(TorchFunctionMode):

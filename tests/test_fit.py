@@ -23,6 +23,7 @@ from nes_nb.ensemble.calibration import fit_temperature
 from nes_nb.job.reselect import from_store, open_store
 from nes_nb.space.hub import check_reachable
 from nes_nb.space.pretrained import LayerBackbone
+from nes_nb.study.rivals import rival_scores
 from nes_nb.training.loop import Learner
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
@@ -40,6 +41,17 @@ def assert_describes(run, model, data):
 def vit():
     save_file(timm.create_model("test_vit").state_dict(), "vit.safetensors")
     return {"backbone": "timm/test_vit", "backbone_weights": "vit.safetensors"}
+
+
+def test_a_search_from_nothing_on_your_own_images_mentions_fit(tiny_file, hub_folder):
+    small = {"preset": "smoke", "figures": False, "epochs": 1, "cells": 1}
+    assert "nes.fit" in repr(nes.search(tiny_file, "mhe-sample", 1, **small))
+    assert "nes.fit" not in repr(nes.train(tiny_file, "linear", backbone=hub_folder(), **FAST))
+
+
+def test_the_rivals_refuse_a_time_limit():
+    with pytest.raises(ValueError, match="Unset time_limit"):
+        next(rival_scores("photos", 0, ["probe"], time_limit=60))
 
 
 def test_a_tail_sees_all_patches_in_its_last_epoch(tiny, hub_folder, monkeypatch):
