@@ -105,7 +105,7 @@ def _plain_head(head: Candidate, cache: Cache) -> None:
 
 
 def heads_pool(
-    settings: Settings, device: torch.device, repeats: int, images: int = 1000, heads: int = 32
+    settings: Settings, device: torch.device, repeats: int, images: int = 3000, heads: int = 32
 ) -> Row:
     "Training this many random heads, half of them linear and half MLPs, on cached features."
     with _photos(settings, images) as (scratch, inputs):

@@ -16,6 +16,8 @@ from torch import Tensor
 def _members_and_mean(logits: Tensor) -> tuple[Tensor, Tensor]:
     "The logarithms of every f_i, and of F as one more member."
     members = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
+    if len(members) == 1:
+        return members, members
     return members, members.logsumexp(0, keepdim=True) - math.log(len(members))
 
 # %% ../../nbs/api/ensemble/losses.ipynb #02e26d57

@@ -77,7 +77,8 @@ class Features:
         return self.take(first), self.take(second)
 
     def _read(self, view: list[int]) -> Tensor:
-        maps = [self.views[v][row] for v, row in zip(view, self.rows.tolist(), strict=True)]
+        tables = [np.asarray(table) for table in self.views]  # a memmap is slow to index
+        maps = [tables[v][row] for v, row in zip(view, self.rows.tolist(), strict=True)]
         return _channels_first(send(torch.from_numpy(np.stack(maps)), self.labels.device).float())
 
     @property

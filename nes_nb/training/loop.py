@@ -135,6 +135,7 @@ class Learner(Generic[Net]):
     "A network, its optimiser and its training images."
 
     takes_muon = False  # whether it follows the recipe's `optimizer`, or always uses SGD
+    checkpoint_seconds = 0  # the least work that is worth a checkpoint
 
     def __init__(self, net: Net, split: Examples, recipe: Recipe, device: torch.device) -> None:
         self.split, self.recipe, self.device = split.to(device), recipe, device
@@ -291,7 +292,7 @@ after_epoch = ContextVar[Callable[[list[dict[str, Any]]], None]]("after_epoch")
 
 def train_epochs(learner: Learner[Any], seed: int, checkpoint: Path) -> list[dict[str, Any]]:
     "Train to the end, going on from `checkpoint` if it exists. Returns one line an epoch."
-    history = _restore(learner, checkpoint)
+    history, unsaved = _restore(learner, checkpoint), 0.0
     steps, epochs = total_steps(learner.recipe, len(learner.split)), learner.recipe.epochs
     with progress("Training", steps) as bar:
         bar.skip(steps // epochs * len(history))
@@ -304,9 +305,12 @@ def train_epochs(learner: Learner[Any], seed: int, checkpoint: Path) -> list[dic
             with seeded(seed, "epoch", epoch, device=learner.device), replaying:
                 line = _epoch(learner, epoch, bar)
             history.append(line | {"seconds": clock(learner.device) - start})
-            saved = {"format": FORMAT, "learner": learner.state_dict(), "history": history}
-            with atomic(checkpoint) as temporary:
-                torch.save(saved, temporary)
+            unsaved += history[-1]["seconds"]
+            if unsaved >= learner.checkpoint_seconds:
+                saved = {"format": FORMAT, "learner": learner.state_dict(), "history": history}
+                with atomic(checkpoint) as temporary:
+                    torch.save(saved, temporary)
+                unsaved = 0
             if watcher := after_epoch.get(None):
                 watcher(history)
     return history
@@ -322,6 +326,8 @@ class NetworkLearner(Learner[Network]):
         self._steps, self._done = total_steps(self.recipe, len(self.split)), 0
         self._mean: dict[str, Tensor] = {}
         self.validation_scores: Callable[[], dict[str, Any]] = dict  # the store fills this in
+        if all(isinstance(head, TransferHead) and not head.tail for head in net.heads):
+            self.checkpoint_seconds = 5
 
     def begin_epoch(self, epoch: int) -> None:
         recipe, self._done = self.recipe, self._steps // self.recipe.epochs * epoch
