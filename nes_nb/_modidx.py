@@ -704,6 +704,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'nes_nb.deadline': { 'nes_nb.deadline.OutOfTime': ('api/deadline.html#outoftime', 'nes_nb/deadline.py'),
                                  'nes_nb.deadline.check_time': ('api/deadline.html#check_time', 'nes_nb/deadline.py'),
                                  'nes_nb.deadline.deadline': ('api/deadline.html#deadline', 'nes_nb/deadline.py'),
+                                 'nes_nb.deadline.idle_cores': ('api/deadline.html#idle_cores', 'nes_nb/deadline.py'),
                                  'nes_nb.deadline.time_left': ('api/deadline.html#time_left', 'nes_nb/deadline.py')},
             'nes_nb.devices': { 'nes_nb.devices._processor': ('api/devices.html#_processor', 'nes_nb/devices.py'),
                                 'nes_nb.devices.autocast': ('api/devices.html#autocast', 'nes_nb/devices.py'),

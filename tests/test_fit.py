@@ -19,6 +19,7 @@ from torch import nn
 
 import nes_nb as nes
 from nes_nb.data.splits import Data
+from nes_nb.devices import computing
 from nes_nb.ensemble.calibration import fit_temperature
 from nes_nb.job.reselect import from_store, open_store
 from nes_nb.space.hub import check_reachable
@@ -190,6 +191,27 @@ def test_more_time_tries_more_heads_and_never_selects_worse(tiny, hub_folder, sl
     assert all(pools[2][: len(pool)] == pool for pool in pools)
     nll = [run.trace["pick_nll"][-1] for run, _ in runs]
     assert nll == sorted(nll, reverse=True) and runs[2][0].trace["plan"]["sizes"] == [112, 168, 224]
+
+
+@pytest.mark.parametrize(
+    ("used", "limit", "threads"),
+    [([100, 10, 0, 0], 50, 2), ([0, 100, 0, 0], 50, 1), ([0, 100, 100, 100], 50, 1)]
+    + [([0, 100, 100, 100], None, 2)],
+)
+def test_a_timed_run_takes_only_its_idle_cores(used, limit, threads, tiny, monkeypatch):
+    seen = []
+
+    def stop(*_):
+        seen.append(torch.get_num_threads())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("psutil.cpu_percent", lambda *_, **__: used)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {1, 2}, raising=False)
+    monkeypatch.setattr("nes_nb.job.main._load", stop)
+    with computing(2):
+        with pytest.raises(KeyboardInterrupt):
+            nes.fit(tiny, limit, **FAST)
+        assert seen == [threads] and torch.get_num_threads() == 2
 
 
 def test_figures_are_drawn_only_while_there_is_time(tiny, hub_folder, slow, monkeypatch):

@@ -24,7 +24,7 @@ from ..data.ood import load_ood
 from ..data.readers.named import DATASETS
 from ..data.shift import check_frost, frost_hashes
 from ..data.splits import Data, Split
-from ..deadline import deadline
+from ..deadline import deadline, idle_cores
 from ..devices import computing, hardware
 from ..earlier import earlier_presets
 from ..ensemble.model import load
@@ -332,8 +332,10 @@ def search(
     check_outside(data, where)
     check_outside(settings.ood, where)
     check_outside(where.like, where)
-    with nullcontext() if where.progress else silence():
-        start = time.perf_counter()
+    with nullcontext() if where.progress else silence(), ExitStack() as stack:
+        start, threads = time.perf_counter(), torch.get_num_threads()
+        if threads > 1 and settings.time_limit and method_named(method).anytime:
+            stack.enter_context(computing(min(threads, idle_cores())))
         tell(f"{method} with M={settings.M}, on {_describe(where, device)}.")
         call = _load(data, settings, where, read)
         if not where.force and not holds(call.folder, call.identity):

@@ -55,7 +55,7 @@ class Cluster(Launcher):
     reads: tuple[str, ...] = ("partition", "gpus", "job_minutes", "memory_gb", "slurm_options")
 
     def __init__(self, where: Placement) -> None:
-        if not (find_spec("submitit") and find_spec("psutil")):
+        if not find_spec("submitit"):
             raise ImportError(f'executor={where.executor!r} needs: pip install "nes_nb[slurm]"')
         self.where, self.pause = where, 0.2
         self.watched: dict[Path, Future[None]] = {}
