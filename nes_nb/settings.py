@@ -148,6 +148,7 @@ class Strategy(Frozen):
         4  # perturbation: weight steps after each decision
     )
     hessian_every: Whole = 0  # epochs between measurements of the Hessian; 0 for none
+    hessian_batches: Many = 1  # held-out batches behind each of those
     early_stop: bool = False  # DARTS-ES: stop when the Hessian's largest eigenvalue rises
     stop_window: Count = 5  # measurements that are averaged
     stop_lag: Count = 4  # measurements between the two averages that are compared

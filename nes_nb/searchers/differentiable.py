@@ -79,6 +79,8 @@ class Differentiable(Searcher[FusedSupernet]):
         names |= {"jsd_weight", "diversity", "choose_by", "hessian_every", "early_stop"}
         if s.choose_by == "perturbation":
             names |= {"recovery_steps", "score_batches"}
+        if s.hessian_every:
+            names |= {"hessian_batches"}
         if s.early_stop:
             names |= {"stop_window", "stop_lag", "stop_factor", "stop_after"}
         return names
@@ -87,8 +89,8 @@ class Differentiable(Searcher[FusedSupernet]):
     def cost(cls, search: Search, examples: int) -> float:
         s, batch, epochs = search.strategy, search.recipe.batch_size, search.recipe.epochs
         images = super().cost(search, examples) - epochs * examples * s.warmup / 2
-        if s.hessian_every:  # an eigenvalue takes about 30 steps
-            images += epochs * 30 * batch / s.hessian_every
+        if s.hessian_every:  # an eigenvalue takes about 30 steps for each batch
+            images += epochs * 30 * min(s.hessian_batches * batch, examples) / s.hessian_every
         if s.choose_by == "perturbation":  # a step here is two, or six forward passes
             passes = len(EDGES) * cls.ops_at_the_end(search) + 12
             images += passes * min(s.score_batches * batch, examples) / 6
@@ -185,10 +187,13 @@ class Differentiable(Searcher[FusedSupernet]):
     @true_float32()
     def curvature(self) -> tuple[Product, int]:
         "Products with the Hessian of the architecture's loss, and the size of that matrix."
-        s, batch, free = self.strategy, self.held_out_batches(1)[0], self.free()
+        s, free = self.strategy, self.free()
         net = copy.deepcopy(self.net).requires_grad_(False)  # keeps its statistics out of ours
-        logits = net.mixed(net.features(batch.images), *self.mixture(sample=False))
-        loss = self._objective(logits, batch.labels) + self.penalty()
+        losses = []
+        for batch in self.held_out_batches(s.hessian_batches):
+            logits = net.mixed(net.features(batch.images), *self.mixture(sample=False))
+            losses.append(self._objective(logits, batch.labels))
+        loss = torch.stack(losses).mean() + self.penalty()
         product = hessian_product(loss, [*self.arch.values()], free, s.arch_weight_decay)
         return product, int(free.sum())
 

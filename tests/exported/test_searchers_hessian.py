@@ -60,18 +60,23 @@ def test_lanczos_stops_as_soon_as_it_has_the_largest_eigenvalue(spectrum, most):
     assert found == pytest.approx(diagonal.max().item(), rel=1e-3, abs=1e-9) and len(calls) <= most
 
 
-def test_products_are_the_change_of_the_searchs_own_gradient(make_searcher):
-    searcher = make_searcher(PCDarts, M=2, cells=1, backbone="stem", jsd_weight=3)
+@pytest.mark.parametrize("count", [1, 2])
+def test_products_are_the_change_of_the_searchs_own_gradient(count, make_searcher):
+    small = {"M": 2, "cells": 1, "backbone": "stem", "batch_size": 8}
+    searcher = make_searcher(PCDarts, **small, jsd_weight=3, hessian_batches=count)
     searcher.net.double()
     searcher.arch = {k: v.detach().double().requires_grad_() for k, v in searcher.arch.items()}
     with seeded(0):
         direction = torch.randn(2 * 14 * 8, dtype=torch.double)
-    ours, batch = searcher.curvature()[0](direction), searcher.held_out_batches(1)[0]
+    ours, batches = searcher.curvature()[0](direction), searcher.held_out_batches(count)
+    assert len(batches) == count
 
     def gradient_after(step):
         for value, part in zip(searcher.arch.values(), direction.split(2 * 98), strict=True):
             value.detach().add_(step * part.view_as(value))
-        loss = architecture_loss(searcher.probe(batch.images), batch.labels, 3)
+        loss = (
+            sum(architecture_loss(searcher.probe(b.images), b.labels, 3) for b in batches) / count
+        )
         loss = loss + sum(0.001 / 2 * value.square().sum() for value in searcher.arch.values())
         return torch.cat(
             [g.flatten() for g in torch.autograd.grad(loss, [*searcher.arch.values()])]
