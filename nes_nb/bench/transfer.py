@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -32,8 +31,10 @@ from ..searchers.context import Context
 from ..seeds import generator
 from ..settings import Placement, Settings
 from ..space.heads import bare_heads
+from ..space.hub import quiet_transformers
 from ..space.transfer import TransferHead
 from ..training.features import Cache, feature_maps, fill, needed
+from ..training.loop import batches, total_steps
 from ..training.store import Candidate, Store
 from ..training.workers import Workers, workers_for
 
@@ -54,10 +55,8 @@ def _photos(settings: Settings, images: int) -> Iterator[tuple[Path, Inputs]]:
 # %% ../../nbs/api/bench/transfer.ipynb #f6e7d28f
 def features(settings: Settings, device: torch.device, repeats: int, images: int = 1000) -> Row:
     "From JPEG files to the features of the backbone in `settings`."
-    import transformers
-
-    library: Any = transformers
-    model = library.AutoModel.from_pretrained(settings.backbone).to(device)
+    with quiet_transformers(settings.backbone) as library:
+        model = library.AutoModel.from_pretrained(settings.backbone).to(device)
     with _photos(settings, images) as (scratch, inputs):
         assert (described := inputs.settings.pretrained)
         side, turn = max(described.size), count()
@@ -127,8 +126,17 @@ def heads_pool(
             for head in pool():
                 _plain_head(head, cache)
 
-        row = race(theirs, ours, repeats, warmups=0)
-    return row | {"heads": heads, "epochs": s.epochs, "images": len(store.data.train)}
+        row, learners = race(theirs, ours, repeats, warmups=0), [h.learner(store) for h in pool()]
+
+        def a_step_each() -> None:
+            for learner in learners:
+                learner.step(*next(batches(learner.split, learner.recipe)))
+
+        a_step_each()
+        seen = watch(a_step_each, device)
+    gflop = seen["gflop"] * total_steps(learners[0].recipe, len(store.data.train))
+    sizes = {"heads": heads, "epochs": s.epochs, "images": len(store.data.train)}
+    return with_rates(row, gflop, device) | sizes | {"profile": seen["profile"]}
 
 # %% ../../nbs/api/bench/transfer.ipynb #4907592d
 _MIX = ("tail layers=10", "tail layers=8", "mlp layers=8,10,12", "mlp layers=4,8", "linear")

@@ -14,7 +14,8 @@ def test_the_rows_of_fit_do_the_work_that_they_time(hub_folder, monkeypatch):
     assert row["ratio"] > 0 and row["gflop"] > 0 and "matrix product" in row["profile"]
     epochs, original = [], loop._epoch
     monkeypatch.setattr(loop, "_epoch", lambda *args: epochs.append(1) or original(*args))
-    assert heads_pool(s, cpu, 2, images=24, heads=2)["ratio"] > 0
+    row = heads_pool(s, cpu, 2, images=24, heads=2)
+    assert row["ratio"] > 0 and row["gflop"] > 0 and "matrix product" in row["profile"]
     assert len(epochs) == 2 * 2 * s.epochs
     monkeypatch.setattr("nes_nb.bench.transfer._MIX", ("mlp layers=4", "linear layers=4"))
     assert inference_fit(s, 1, images=2)["M"] == 2
