@@ -8,6 +8,8 @@ TESTING := OMP_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_TOP_PAD_=1
 # Another build of PyTorch, for a new .venv. Either arguments for pip, or the one that PYTHON has:
 #   make setup TORCH="--index-url URL"      make setup TORCH=installed
 TORCH :=
+# An older version must stop the setup, or pip would replace it with the default build
+LEAST = $(shell sed -En 's/^requirements.* torch>=([0-9.]+).*/\1/p' settings.ini)
 
 .PHONY: run setup test test-cluster test-kills gpu-check export lab bench figures docs
 
@@ -22,13 +24,13 @@ setup: $(READY)
 $(READY): settings.ini setup.py
 	$(PYTHON) -m venv .venv
 ifeq ($(TORCH),installed)
-	$(PYTHON) -c "import torch, torchvision"
+	$(PYTHON) -c "import torchvision; from torch import __version__ as v; assert v >= '$(LEAST)', f'torch is {v}, and must be $(LEAST) or later'"
 	@# The tools go first: pip would put no command in .venv for one that PYTHON has too
 	$(BIN)/python -m pip install jupyterlab papermill nbdev pytest ruff mypy
 	$(PYTHON) -c "import os, torch; print(os.path.dirname(torch.__path__[0]))" \
 		> "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch.pth"
 else ifneq ($(TORCH),)
-	$(BIN)/python -m pip install torch torchvision $(TORCH)
+	$(BIN)/python -m pip install 'torch>=$(LEAST)' torchvision $(TORCH)
 endif
 	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@

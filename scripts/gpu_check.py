@@ -36,12 +36,14 @@ LEAST = {"M": 1, "cells": 1, "batch_size": 2, "backbone": "stem", "search_epochs
 
 
 def tests(small: bool) -> Row:
-    """The outcome of tests/test_gpu.py."""
+    """The outcome of tests/test_gpu.py, less the two that compile for many minutes."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
         chosen = "extreme_dirichlets" if small else "skipif and not compiled"  # the GPU's own
         file = str(ROOT / "tests/test_gpu.py")
         status = pytest.main(["-v", file, "-k", chosen, f"--junitxml={report}"])
+        if not report.exists():
+            return {"error": f"pytest ran no test, and ended with status {int(status)}."}
         cases = [*ElementTree.parse(report).iter("testcase")]
     outcomes = {case.get("name"): {child.tag for child in case} for case in cases}
     failed = [name for name, tags in outcomes.items() if tags & {"failure", "error"}]
@@ -131,7 +133,7 @@ def main() -> None:
         sys.exit(str(error))
     if given.work:
         return print(json.dumps(measure(given.work, device, given.small)))
-    if not given.output and (given.small or device.type != "cuda"):
+    if not given.output and (given.small or device.type != "cuda" or {*given.only} != {*PARTS}):
         parser.error("only a full check of a GPU is published, so give --output")
     output, rows = given.output or ROOT / "nbs/results/gpu.json", {}
     machine = hardware(device) | {"torch": str(torch.__version__)}

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
-import nbformat
 import numpy as np
 import pytest
 import torch
@@ -109,6 +108,7 @@ def run_notebook(capsys, monkeypatch):
     """Run a numbered notebook's code in this process, which spares a kernel's start.
 
     Returns what it printed, and the number of figures that it drew."""
+    import nbformat  # here, since make gpu-check must run without Jupyter
 
     def run(name, **parameters):
         plt.close("all")
