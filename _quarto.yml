@@ -22,6 +22,8 @@ format:
     toc: true
     html-math-method: mathml
     code-overflow: scroll
+    include-in-header: # on a phone, the theme breaks links in tables within a word
+      text: "<style>.table a { word-break: normal; }</style>"
 
 website:
   title: nes_nb

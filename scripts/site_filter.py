@@ -1,8 +1,9 @@
-"""Quarto's notebook filter: fold the tests and the imports, and drop nbdev's directives."""
+"""Quarto's notebook filter: fold the code that a reader can skip, and drop nbdev's directives."""
 
 import json
 import re
 import sys
+from typing import Any
 
 
 def front_matter(text: str) -> tuple[str, str]:
@@ -18,9 +19,15 @@ def only_imports(code: str) -> bool:
     return bool(starts) and all(line.startswith(kinds) for line in starts)
 
 
+def shows_results(cells: list[dict[str, Any]]) -> bool:
+    """Whether a notebook runs a study or a benchmark, and defines no module."""
+    text = "".join(line for cell in cells for line in cell["source"])
+    return bool(re.search(r"from nes_nb\.(study|bench)\.", text)) and "#| default_exp" not in text
+
+
 def main() -> None:
     notebook = json.loads(sys.stdin.buffer.read())
-    cells = []
+    cells, results = [], shows_results(notebook["cells"])
     for cell in notebook["cells"]:
         text = "".join(cell["source"])
         if not cells:
@@ -29,8 +36,11 @@ def main() -> None:
         elif cell["cell_type"] == "code":
             is_test = text.startswith("#| test")
             text = re.sub(r"^#\|(?! echo:).*\n?", "", text, flags=re.MULTILINE)
-            if is_test or only_imports(text):
-                summary = "Test code" if is_test else "Imports"
+            if is_test or only_imports(text) or results:
+                summary = "Test code" if is_test else "Imports" if only_imports(text) else "Code"
+                summary = (
+                    "Parameters" if "parameters" in cell["metadata"].get("tags", []) else summary
+                )
                 text = f"#| code-fold: true\n#| code-summary: {summary}\n{text}"
         if text.strip():
             cells.append(cell | {"source": text.splitlines(keepends=True)})

@@ -1,9 +1,13 @@
 """The guide's example runs, its links lead somewhere, and the site lists every page."""
 
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 
 import nes_nb as nes
 
@@ -39,3 +43,11 @@ def test_the_sidebar_lists_every_page():
 
 def test_the_guide_lists_every_method():
     assert set(nes.METHODS) <= set(re.findall(r"`([\w-]+)`", prose(ROOT / "nbs/guide/methods.md")))
+
+
+@pytest.mark.parametrize(("name", "shown"), [("07_compare", False), ("api/study/runner", True)])
+def test_the_site_folds_the_code_of_results_but_not_of_a_module(name, shown):
+    source = (ROOT / f"nbs/{name}.ipynb").read_bytes()
+    page = subprocess.check_output([sys.executable, ROOT / "scripts/site_filter.py"], input=source)
+    code = [cell["source"] for cell in json.loads(page)["cells"] if cell["cell_type"] == "code"]
+    assert any(lines[0] != "#| code-fold: true\n" for lines in code) == shown

@@ -71,7 +71,7 @@ def _box(ax: "Axes", at: _Point, colour: str, *lines: str) -> None:
     ax.add_patch(
         Rectangle((at[0] - _HALF, at[1] - 0.4), 2 * _HALF, 0.8, fc=colour, ec=_INK, lw=0.8)
     )
-    ax.text(*at, "\n".join(lines), ha="center", va="center", size=8, color="black")
+    ax.text(*at, "\n".join(lines), ha="center", va="center", size=7.5, color="black")
 
 
 def _arrow(ax: "Axes", start: _Point, end: _Point, bend: float = 0) -> None:
@@ -89,7 +89,8 @@ def draw_network(blueprint: Blueprint, ax: "Axes | None" = None) -> "Axes":
     backbone, count = network.backbone, len(network.heads)
     ax = _canvas(ax, 4, count)
     _box(ax, (0, 0), _PLAIN, "image", shapes[network.normalize])
-    _box(ax, (1, 0), _SHARED, blueprint.backbone or "stem", shapes[backbone], _size(backbone))
+    name = blueprint.backbone or "stem"
+    _box(ax, (1, 0), _SHARED, "backbone", name, shapes[backbone], _size(backbone))
     _arrow(ax, (_HALF, 0), (1 - _HALF, 0))
     for index, head in enumerate(network.heads):
         y = index - (count - 1) / 2

@@ -22,7 +22,7 @@ def test_the_table_and_the_diagram_give_the_known_sizes():
     counts = parameter_table(blueprint)["parameters"].tolist()
     assert counts == [535_120, 274_020, 274_020, 274_020, 1_357_180, 3 * 809_140]
     drawn = boxes(draw_network(blueprint, Figure().subplots()))
-    assert drawn[1] == ["wrn-40-2", "64×16×16", "535,120 weights"]
+    assert drawn[1] == ["backbone", "wrn-40-2", "64×16×16", "535,120 weights"]
     assert drawn[4] == ["head 3", "100 logits", "274,020 weights"]
     assert torch.equal(before, torch.get_rng_state())
 
