@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import yaml
 
 import nes_nb as nes
 
@@ -36,7 +37,7 @@ def test_every_link_to_a_file_leads_to_one():
 
 
 def test_the_sidebar_lists_every_page():
-    sidebar = (ROOT / "_quarto.yml").read_text().split("sidebar:")[1]
+    sidebar = yaml.dump(yaml.safe_load((ROOT / "_quarto.yml").read_text())["website"]["sidebar"])
     listed = re.findall(r"- (nbs/[\w/]+\.\w+)", sidebar)
     assert sorted(listed) == sorted(page.relative_to(ROOT).as_posix() for page in PAGES)
 
