@@ -178,6 +178,7 @@ class Pretrained(Frozen):
     layers: tuple[tuple[Count, ...], ...] = ()  # transfer space: the shape of each one's output
     prefix: Whole = 0  # transfer space: tokens before the patches, such as the class token
     tunable: bool = False  # transfer space: whether its last blocks can run on their own
+    tail_layer: Whole = 0  # transfer space: after which the longer tail starts
     code: str = ""  # of the user's own: a hash of what it computes
     module: InstanceOf[nn.Module] | None = Field(None, exclude=True, repr=False)  # the user's own
 
@@ -222,7 +223,8 @@ class Settings(Recipe, Strategy):
     backbone_stride: Count | None = None  # cut at the last map with this stride; None for 16
     backbone_weights: Folder | None = None  # timm: a .safetensors file, in place of a download
     backbone_norm: Literal["pretrained", "data", "none"] = "pretrained"  # whose pixel statistics
-    pretrained: Pretrained | None = None  # worked out from the six above when a run starts
+    tail_layer: Literal[2, 4, 6, 8] | None = None  # after which the longer tail starts; None for 8
+    pretrained: Pretrained | None = None  # worked out from those above when a run starts
     more_pretrained: tuple[Pretrained, ...] = ()  # likewise: the other backbones, and other sizes
     channels: Width
     cells: Annotated[Count, Field(le=500)]

@@ -238,6 +238,38 @@ def test_too_little_time_takes_smaller_and_fewer_images(hub_folder, slow, monkey
     assert 32 < run.result["dataset"]["train"] < 1000 and "left room for only" in repr(run)
 
 
+@pytest.mark.parametrize(
+    ("many", "limit", "given", "layer"),
+    [(10, None, None, 2), (10**6, None, None, 8), (10, 20, None, 8), (10, None, 4, 4)],
+)
+def test_many_images_get_a_longer_tail_if_there_is_time(
+    many, limit, given, layer, tiny, hub_folder, monkeypatch
+):
+    monkeypatch.setattr("nes_nb.job.plan.MANY_IMAGES", many)
+    monkeypatch.setattr("nes_nb.job.plan._first_pass", lambda *_: 5)
+    monkeypatch.setattr(time, "perf_counter", lambda: 0)
+    run = nes.fit(tiny, limit, **FAST, M=8, backbone=hub_folder(), tail_layer=given)
+    tails = {text.split()[1] for text in run.architectures if text.startswith("tail")}
+    assert tails == {f"layers={layer}", "layers=10"}
+    assert_describes(run, nes.load(run.folder), tiny)
+
+
+def test_a_tail_needs_its_layer_cached(tiny, vit):
+    with pytest.raises(ValueError, match="Set tail_layer=2"):
+        nes.train(tiny, "tail layers=2", **FAST | vit)
+    assert not [*Path().rglob("train.npy")]
+    with pytest.raises(ValueError, match="needs space='transfer'"):
+        nes.search(tiny, "mhe-sample", tail_layer=2, **FAST | vit)
+    run = nes.train(tiny, "tail layers=2", tail_layer=2, **FAST | vit | {"backbone_size": 32})
+    (network,) = run.model.networks
+    original = timm.create_model("test_vit", checkpoint_path="vit.safetensors")
+    moved = [
+        (network.heads[0].tail.blocks[n].mlp.fc1.weight - original.blocks[n].mlp.fc1.weight).norm()
+        for n in (1, 5)
+    ]
+    assert len(network.backbone.layers[0].blocks) == 1 and 0 < moved[0] < moved[1] / 5
+
+
 def test_a_killed_run_resumes_on_what_it_had(tiny, hub_folder, slow, outcome):
     given, epochs = {"backbone": hub_folder("resnet"), "backbone_size": 32}, []
 

@@ -71,7 +71,11 @@ class Inputs:
 
     def at_sizes(self, sizes: Sequence[int | None]) -> "Inputs":
         "The inputs with every backbone at each of these longer sides, or at its default."
-        fitted = [loader.fit(self.data, size) for size in sizes for loader in self.loaders]
+        fitted = [
+            loader.fit(self.data, size, self.settings.tail_layer)
+            for size in sizes
+            for loader in self.loaders
+        ]
         weights = {described.digest(): backbone.state_dict() for described, backbone in fitted}
         first, *rest = {described.digest(): described for described, _ in fitted}.values()
         update = {"pretrained": first, "more_pretrained": tuple(rest)}

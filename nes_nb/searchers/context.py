@@ -72,7 +72,7 @@ class Context:
     def __init__(self, settings: Settings, workers: Workers) -> None:
         self.settings, self.workers, self.store = settings, workers, workers.store
         self.data = workers.store.data
-        self.space = space_with(settings.space, settings.ops, len(settings.backbones))
+        self.space = space_with(settings.space, settings.ops, settings.backbones)
         self.base: Candidate | None = None  # the source of `settings.pretrained`, if trained here
         self.code = operation_code(own_operations()) | settings.code  # as it is at the start
         self.jobs: dict[Job, tuple[Phase, Record]] = {}
@@ -84,7 +84,7 @@ class Context:
     def check_sizes(self, **sizes: int) -> None:
         "Refuse sizes that make no network, or none within the limit, before any long search."
         s = self.settings
-        for architecture in (s.architecture or heaviest(s.space, s.ops)).split(";"):
+        for architecture in (s.architecture or heaviest(s.space, s.ops, s.backbones)).split(";"):
             self.candidate([architecture], **sizes)
 
     def candidate(self, architectures: Sequence[str], *name: str | int, **recipe: Any) -> Candidate:

@@ -82,9 +82,9 @@ def narrowed(
     return blueprint.with_heads(blueprint.architectures, sizes)
 
 # %% ../../nbs/api/space/limit.ipynb #5eebb602
-def heaviest(space: str, ops: Sequence[str] = ()) -> str:
+def heaviest(space: str, ops: Sequence[str] = (), backbones: Sequence[Pretrained] = ()) -> str:
     "The architecture with the most parameters, or a random one if the space cannot say."
-    chosen, uniform = space_with(space, ops), traits(space).uniform
+    chosen, uniform = space_with(space, ops, backbones), traits(space).uniform
     if uniform is None:
         return chosen.sample(generator(0))
     return uniform(max(getattr(chosen, "ops", ops), key=partial(op_parameters, channels=8)))

@@ -149,6 +149,7 @@ PRETRAINED_SETTINGS = (
     "backbone_size",
     "backbone_norm",
     "backbone_lr_factor",
+    "tail_layer",
     *_OF_SOME,
 )
 
@@ -178,6 +179,8 @@ def check_pretrained(s: Settings) -> None:
         raise ValueError("search_backbone cannot be another pretrained one. Leave it unset.")
     if s.more_backbones and not s.reads_layers:
         raise ValueError("A list of backbones needs space='transfer'. Give one, or use nes.fit.")
+    if s.tail_layer and not s.reads_layers:
+        raise ValueError("tail_layer needs space='transfer'. Leave it unset, or use nes.fit.")
     if s.reads_layers:
         _check_transfer(s)
     if not is_pretrained(s.backbone):
@@ -224,7 +227,9 @@ class BackboneLoader:
         if settings.reads_layers:  # the same images serve every size
             self.largest = settings.image_size or max(self.largest, self.usual)
 
-    def fit(self, data: Data, longer: int | None = None) -> tuple[Pretrained, PretrainedBackbone]:
+    def fit(
+        self, data: Data, longer: int | None = None, tail_layer: int | None = None
+    ) -> tuple[Pretrained, PretrainedBackbone]:
         "The description of this backbone for `data`, and the module with its weights."
         side = max(data.shape[1:])
         longer = longer or self.settings.backbone_size
@@ -236,12 +241,14 @@ class BackboneLoader:
         for tried in [size] if self.own else [size, rounded, (self.native, self.native)]:
             try:
                 with torch.random.fork_rng(devices=[]):
-                    return self._at(data, tried)
+                    return self._at(data, tried, tail_layer or 8)
             except ValueError as fault:
                 faults.append(fault)
         raise faults[0]
 
-    def _at(self, data: Data, size: tuple[int, int]) -> tuple[Pretrained, PretrainedBackbone]:
+    def _at(
+        self, data: Data, size: tuple[int, int], tail_layer: int
+    ) -> tuple[Pretrained, PretrainedBackbone]:
         s = self.settings
         first = next((m for m in self.trunk.modules() if isinstance(m, nn.Conv2d)), None)
         inputs = 1 if first and first.in_channels == data.shape[0] == 1 else 3
@@ -250,6 +257,8 @@ class BackboneLoader:
         if s.reads_layers or not (self.own or self.released):
             mode = "bicubic" if self.config.get("interpolation") == "bicubic" else "bilinear"
             facts |= {"interpolation": mode, "source": data.shape[1:], "bfloat16": s.bfloat16}
+        if s.reads_layers:
+            facts["tail_layer"] = tail_layer
         draft = Pretrained(**facts, weights=20 * "0", channels=1)
         trunk = self.trunk if self.own else copy.deepcopy(self.trunk)
         backbone = place(_around(trunk, draft, s.reads_layers), torch.device("cpu")).eval()

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..parameters import list_parameter, unknown
+from ..settings import Pretrained
 from .darts import DartsSpace
 from .heads import HeadsSpace
 from .nb201 import NB201Space
@@ -99,11 +100,11 @@ def chosen_ops(space: str, given: object) -> tuple[str, ...]:
     return tuple(name for name in order if name in names)
 
 
-def space_with(space: str, ops: Sequence[str], backbones: int = 1) -> Space:
-    "The space called `space`, choosing among `ops` if there are any, or among several backbones."
+def space_with(space: str, ops: Sequence[str], backbones: Sequence[Pretrained] = ()) -> Space:
+    "The space called `space`, choosing among `ops` if there are any, or among these backbones."
     kind: Callable[..., Space] = type(_space(space))
-    if backbones > 1:
-        return kind(backbones=backbones)
+    if backbones and backbones[0].layers:
+        return kind(len(backbones), backbones[0].tail_layer)
     return kind(ops) if ops else _space(space)
 
 # %% ../../nbs/api/space/spaces.ipynb #7a5dd156

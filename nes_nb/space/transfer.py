@@ -23,12 +23,12 @@ from .draw import Arc, draw_graphs
 from nes_nb.space.layers import (
     LAYERS,
     POOLS,
-    TAILS,
     Layered,
     columns,
     layer_at,
     pooled,
     tail_at,
+    tails,
     width_of,
 )
 from .network import Blueprint, Network, Traits
@@ -56,8 +56,8 @@ class HeadDesign(Frozen):
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        if self.kind == "tail" and self.layers not in [(layer,) for layer in TAILS]:
-            raise ValueError(f"A tail reads one of the layers {TAILS}, not {self.layers}.")
+        if self.kind == "tail" and self.layers not in [(layer,) for layer in LAYERS[:-1]]:
+            raise ValueError(f"A tail reads one of the layers {LAYERS[:-1]}, not {self.layers}.")
         if not ({*self.layers} <= {*LAYERS} and {*self.pool} <= {*POOLS}):
             raise ValueError(f"A head reads among the layers {LAYERS}, pooled by any of {POOLS}.")
         return self
@@ -165,7 +165,9 @@ class TransferSpace:
         backbone=lambda text: head_design(text).backbone - 1,
     )
 
-    def __init__(self, backbones: int = 1) -> None:
+    def __init__(self, backbones: int = 1, tail_layer: int | None = None) -> None:
+        self.tail_layer = tail_layer  # None outside a run, where any tail can be parsed
+        self.tails = [(layer,) for layer in tails(tail_layer or 8)]
         self.choices: dict[str, Sequence[Any]] = {
             "kind": self.published,
             "layers": _subsets(LAYERS),
@@ -182,8 +184,8 @@ class TransferSpace:
         for name in names:
             others = [value for value in self.choices[name] if value != fields.get(name)]
             fields[name] = others[rng.integers(len(others))]
-        if fields["kind"] == "tail" and fields["layers"] not in _subsets(TAILS)[: len(TAILS)]:
-            fields["layers"] = (TAILS[rng.integers(len(TAILS))],)
+        if fields["kind"] == "tail" and fields["layers"] not in self.tails:
+            fields["layers"] = self.tails[rng.integers(len(self.tails))]
         return str(HeadDesign(**fields))
 
     def sample(self, rng: np.random.Generator) -> str:
@@ -194,7 +196,13 @@ class TransferSpace:
         return self._redrawn(dict(head_design(architecture)), [rng.choice(names)], rng)
 
     def parse(self, text: str, dataset: str = "") -> str:
-        return str(head_design(text))
+        design = head_design(text)
+        if self.tail_layer and design.kind == "tail" and design.layers not in self.tails:
+            raise ValueError(
+                f"{text!r} needs the whole of layer {design.layers[0]}, but the cache keeps only "
+                f"those of {tails(self.tail_layer)}. Set tail_layer={design.layers[0]}."
+            )
+        return str(design)
 
     def encode(self, architecture: str) -> NDArray[np.int64]:
         *fields, (_, backbone) = head_design(architecture)

@@ -152,6 +152,7 @@ def rival_scores(
     same: dict[str, Any] = {
         "backbone_size": max(s.pretrained.size),
         "epochs": s.epochs,
+        "tail_layer": s.tail_layer,
         "threads": s.threads,
     }
     same |= {"M": s.M, "pool_size": s.M, "space": "transfer"}

@@ -13,6 +13,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -29,7 +30,6 @@ from ..progress import Bar, progress
 from ..seeds import seeded
 from ..settings import Loss, Recipe
 from ..space.backbone import Backbone
-from ..space.layers import Layered
 from ..space.network import Network
 from ..space.ops import Dense, Pointwise
 from ..space.pretrained import PretrainedBackbone
@@ -94,11 +94,15 @@ def batches(examples: Examples, recipe: Recipe) -> Iterator[tuple[Tensor, Tensor
 
 def _groups(net: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
     "The parameters by their share of the learning rate: pretrained ones move more slowly."
-    parts = [part for part in net.modules() if isinstance(part, PretrainedBackbone | Layered)]
-    slow = dict.fromkeys(parameter for part in parts for parameter in part.parameters())
+    slow: dict[nn.Parameter, float] = {}
+    for part in net.modules():
+        if isinstance(part, PretrainedBackbone):
+            slow |= dict.fromkeys(part.parameters(), 1.0)
+        elif isinstance(part, TransferHead) and part.tail:
+            slow |= part.tail.lr_shares()
     groups = [{"params": [p for p in net.parameters() if p not in slow], "factor": 1}]
-    if slow:
-        groups.append({"params": [*slow], "factor": recipe.backbone_lr_factor})
+    for share, weights in groupby(slow, slow.__getitem__):
+        groups.append({"params": [*weights], "factor": share * recipe.backbone_lr_factor})
     return groups
 
 # %% ../../nbs/api/training/loop.ipynb #af644859

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from nes_nb.space.layers import layer_at, resizing, tail_at
+from nes_nb.space.layers import Layered, layer_at, resizing, tail_at
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
@@ -15,6 +15,12 @@ def test_two_matrices_resize_as_pillow_does(mode, size):
     found = resizing(20, size[0], mode) @ image @ resizing(30, size[1], mode).T
     expected = Image.fromarray(image.numpy()).resize(size[::-1], Image.Resampling[mode.upper()])
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_lower_blocks_learn_more_slowly():
+    blocks = [torch.nn.Linear(1, 1, bias=False) for _ in range(6)]
+    tail = Layered(torch.nn.Identity(), blocks, torch.nn.LayerNorm(1)).after(3)
+    assert [*tail.lr_shares().values()] == [81 / 256, 9 / 16, 1, 1, 1]
 
 
 def test_twelfths_name_a_layer_at_any_depth():

@@ -40,6 +40,12 @@ def test_samples_and_mutations_reach_every_backbone_and_kind():
         assert {one.kind for one in designs} == {"linear", "mlp", "tail"}
 
 
+def test_sampled_tails_start_where_tokens_are_cached():
+    space, rng = TransferSpace(tail_layer=2), np.random.default_rng(0)
+    designs = [head_design(space.sample(rng)) for _ in range(100)]
+    assert {one.layers for one in designs if one.kind == "tail"} == {(2,), (10,)}
+
+
 def test_dropping_patches_keeps_the_first_tokens_and_differs_by_image():
     kept = _half_of_the_patches(torch.arange(18.0).expand(50, 18)[:, :, None], prefix=2)[:, :, 0]
     assert kept.shape == (50, 10) and (kept[:, :2] == torch.tensor([0, 1])).all()
