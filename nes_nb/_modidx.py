@@ -1032,6 +1032,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                  'nes_nb.job.plan._sizes': ('api/job/plan.html#_sizes', 'nes_nb/job/plan.py'),
                                  'nes_nb.job.plan._tail_layer': ('api/job/plan.html#_tail_layer', 'nes_nb/job/plan.py'),
                                  'nes_nb.job.plan._usual_side': ('api/job/plan.html#_usual_side', 'nes_nb/job/plan.py'),
+                                 'nes_nb.job.plan._values_at': ('api/job/plan.html#_values_at', 'nes_nb/job/plan.py'),
                                  'nes_nb.job.plan.epochs_for': ('api/job/plan.html#epochs_for', 'nes_nb/job/plan.py'),
                                  'nes_nb.job.plan.planned': ('api/job/plan.html#planned', 'nes_nb/job/plan.py'),
                                  'nes_nb.job.plan.share_of': ('api/job/plan.html#share_of', 'nes_nb/job/plan.py')},

@@ -254,6 +254,19 @@ def test_many_images_get_a_longer_tail_if_there_is_time(
     assert_describes(run, nes.load(run.folder), tiny)
 
 
+@pytest.mark.parametrize(
+    ("family", "size", "layer"), [("dinov2", 16, 2), ("dinov2", 32, None), ("resnet", 32, None)]
+)
+def test_the_longer_tail_is_left_out_where_it_costs_too_much(
+    family, size, layer, tiny, hub_folder, monkeypatch
+):
+    monkeypatch.setattr("nes_nb.job.plan.MANY_IMAGES", 10)
+    monkeypatch.setattr("nes_nb.job.plan._first_pass", lambda *_: 5)
+    monkeypatch.setattr(time, "perf_counter", lambda: 0)
+    run = nes.fit(tiny, 60, **FAST | {"backbone_size": size}, backbone=hub_folder(family))
+    assert run.trace["plan"]["tail_layer"] == layer
+
+
 def test_a_tail_needs_its_layer_cached(tiny, vit):
     with pytest.raises(ValueError, match="Set tail_layer=2"):
         nes.train(tiny, "tail layers=2", **FAST | vit)

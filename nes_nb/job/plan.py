@@ -22,6 +22,8 @@ from ..devices import has_bfloat16
 from .inputs import Inputs
 from .time_limit import stored_plan
 from ..searchers.cost import mean_seconds
+from ..settings import Pretrained
+from ..space.layers import layer_at
 from ..training.features import fill, needed
 from ..training.store import Store
 
@@ -74,13 +76,22 @@ def _sizes(inputs: Inputs, device: torch.device) -> list[int]:
 MANY_IMAGES = 12_000
 
 
+def _values_at(described: Pretrained, twelfths: int) -> int:
+    return math.prod(described.layers[layer_at(twelfths, len(described.layers)) - 1])
+
+
 def _tail_layer(inputs: Inputs, device: torch.device) -> int | None:
     "Where the longer tail starts, unless that is the usual place."
     s = inputs.settings
     if s.tail_layer or len(inputs.data.train) < MANY_IMAGES:
         return s.tail_layer
+    tunable = [described for described in s.backbones if described.tunable]
+    if not tunable or any(_values_at(one, 2) > _values_at(one, 8) for one in tunable):
+        return None
     side = s.backbone_size or _usual_side(device)
-    return None if s.time_limit and 8 * _first_pass(inputs, device, side) > time_left() else 2
+    growth = max(1, (s.backbone_size or 0) / inputs.loaders[0].usual) ** 2
+    passes = 8 * len(inputs.loaders) * growth
+    return None if s.time_limit and passes * _first_pass(inputs, device, side) > time_left() else 2
 
 # %% ../../nbs/api/job/plan.ipynb #68699d11
 def share_of(data: Data, share: float) -> Data:

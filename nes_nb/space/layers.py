@@ -106,10 +106,11 @@ def width_of(shape: Sequence[int]) -> int:
 def columns(described: Pretrained) -> dict[Part, slice]:
     "Where each part lies in a row of features."
     shapes, depth = described.layers, len(described.layers)
-    layers = [layer_at(twelfths, depth) for twelfths in LAYERS]
+    kept = LAYERS if described.tail_layer else LAYERS[1:]  # tables without it lack layer 2
+    layers = [layer_at(twelfths, depth) for twelfths in kept]
     sizes = {(layer, how): width_of(shapes[layer - 1]) for layer in layers for how in POOLS}
     if described.tunable:
-        starts = [tail_at(twelfths, depth) for twelfths in tails(described.tail_layer)]
+        starts = [tail_at(twelfths, depth) for twelfths in tails(described.tail_layer or 8)]
         sizes |= {(layer, "all"): math.prod(shapes[layer - 1]) for layer in starts}
     ends = zip(sizes, accumulate(sizes.values()), strict=True)
     return {part: slice(end - sizes[part], end) for part, end in ends}

@@ -5,7 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from nes_nb.space.layers import Layered, layer_at, resizing, tail_at
+from nes_nb.settings import Pretrained
+from nes_nb.space.layers import Layered, columns, layer_at, resizing, tail_at
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
@@ -21,6 +22,13 @@ def test_lower_blocks_learn_more_slowly():
     blocks = [torch.nn.Linear(1, 1, bias=False) for _ in range(6)]
     tail = Layered(torch.nn.Identity(), blocks, torch.nn.LayerNorm(1)).after(3)
     assert [*tail.lr_shares().values()] == [81 / 256, 9 / 16, 1, 1, 1]
+
+
+def test_a_stored_table_keeps_its_columns():
+    facts = {"name": "a/b", "weights": 20 * "0", "stage": 0, "inputs": 3, "size": (8, 8)}
+    facts |= {"channels": 2, "layers": [(5, 2)] * 12, "tunable": True}
+    assert columns(Pretrained(**facts))[8, "all"] == slice(30, 40)
+    assert columns(Pretrained(**facts, tail_layer=8))[8, "all"] == slice(36, 46)
 
 
 def test_twelfths_name_a_layer_at_any_depth():
