@@ -161,8 +161,8 @@ def _plans(design: Design, trials: Sequence[Trial]) -> list[Plan]:
     plans = []
     for trial in trials:
         given = design.given(trial)
-        if trial.policy is None:
-            given, _ = without_unread(trial.method, design.dataset, given)
+        if trial.policy is None:  # its own options stay, since its measure may read them
+            given = without_unread(trial.method, design.dataset, given)[0] | {**trial.options}
         s = settings_for(trial.method, design.dataset, **given)
         if s.asynchronous or s.time_limit:
             raise ValueError("A study plans its work ahead. Unset asynchronous and time_limit.")
