@@ -66,7 +66,7 @@ def test_a_figure_notebook_trains_and_draws(name, tiny_file, run_notebook, monke
     for table, rows in tables.items():
         found = pd.read_csv(f"out/{table}.csv")
         assert len(found) == rows and (found.get("nll", found.M) > 0).all()
-        if "severity" in found:
+        if name == "08_shift":
             assert not found.duplicated(["method", "M", "seed", "severity"]).any()
 
 
