@@ -277,17 +277,17 @@ def write_predictions(path: Path, logits: Tensor, labels: Tensor) -> None:
 def _fit(store: Store, candidate: Candidate, checkpoint: Path) -> Record:
     data, folder = store.data, checkpoint.parent
     learner = candidate.learner(store)
-    latest = deque[Tensor](maxlen=1)
+    net, latest = learner.net, deque[Tensor](maxlen=1)
 
-    def validate() -> dict[str, Any]:
-        latest.append(_predict(store, candidate, learner.net, data.val))
+    def validate() -> dict[str, Any]:  # naming the learner here would keep it in memory
+        latest.append(_predict(store, candidate, net, data.val))
         if not latest[0].isfinite().all():
             return {}
         scores = evaluate(latest[0], data.val.labels)
         return {"val_nll": scores["nll"], "val_error": scores["error"]}
 
     learner.validation_scores = validate
-    history, net = train_epochs(learner, candidate.seed, checkpoint), learner.net
+    history = train_epochs(learner, candidate.seed, checkpoint)
     logits = latest[0] if latest else _predict(store, candidate, net, data.val)
     if not logits.isfinite().all():
         raise Diverged("The trained network predicts NaN. The likely cause is too high an lr.")
