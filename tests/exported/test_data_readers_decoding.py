@@ -33,7 +33,8 @@ def test_threads_give_the_pixels_of_single_files_in_order(shape, tmp_path, monke
         lambda file, bits: seen.add(threading.get_ident()) or read_image(file),
     )
     found = list(read_chunks(paths, shape, size=4))
-    assert [chunk.rows for chunk in found] == [[0, 1, 2, 3], [5, 6, 7], []] and len(seen) > 1
+    assert [chunk.rows for chunk in found] == [[0, 1, 2, 3], [5, 6, 7], []]
+    assert seen - {threading.get_ident()}  # how many of the pool's threads work is up to the system
     assert "truncated" in found[1].unreadable[4] and "missing" in found[2].unreadable[8]
     images = torch.cat([chunk.images for chunk in found])
     assert torch.equal(images, as_images(paths[:4] + paths[5:8], shape))
