@@ -27,14 +27,17 @@ def test_threads_give_the_pixels_of_single_files_in_order(shape, tmp_path, monke
     paths[4].write_bytes(paths[4].read_bytes()[:999])
     paths[8].unlink()
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(
-        decoding,
-        "read_image",
-        lambda file, bits: seen.add(threading.get_ident()) or read_image(file),
-    )
+    both = threading.Barrier(2, timeout=60)
+
+    def watched(file, bits):
+        seen.add(threading.get_ident())
+        if file in paths[:2]:
+            both.wait()  # or one thread could take every file
+        return read_image(file)
+
+    monkeypatch.setattr(decoding, "read_image", watched)
     found = list(read_chunks(paths, shape, size=4))
-    assert [chunk.rows for chunk in found] == [[0, 1, 2, 3], [5, 6, 7], []]
-    assert seen - {threading.get_ident()}  # how many of the pool's threads work is up to the system
+    assert [chunk.rows for chunk in found] == [[0, 1, 2, 3], [5, 6, 7], []] and len(seen) > 1
     assert "truncated" in found[1].unreadable[4] and "missing" in found[2].unreadable[8]
     images = torch.cat([chunk.images for chunk in found])
     assert torch.equal(images, as_images(paths[:4] + paths[5:8], shape))
