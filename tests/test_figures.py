@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import nes_nb as nes
+
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -17,19 +19,24 @@ NOTEBOOKS = {  # name: its own parameters, its figures, and its tables with thei
     "07_compare": (
         {"options": OPTIONS | {"pool_size": 5}},
         4,
-        {"compare": 6 + 9 + 9, "compare_beyond": 2 + 5},
+        {"compare": 7 + 10 + 10, "compare_beyond": 2 + 5},
     ),
     "08_shift": ({"sizes": 2}, 2, {"shift": 9 * 6, "shift_pools": 4 * 6, "shift_nb201": 6 * 3}),
-    "09_pools": ({"sizes": 2, "curve_M": 2}, 1, {"pools": 9 * 2}),
+    "09_pools": (
+        {"sizes": 2, "curve_M": 2, "resamples": 2},
+        2,
+        {"pools": 9 * 2, "pools_resampled": 3 * 2 * 2},
+    ),
     "10_diversity": (
         {"sizes": 2, "repeats": 2},
         3,
         {"diversity": 4, "diversity_pools": 4, "diversity_tsne": 6 + 4},
     ),
     "11_landscape": (
-        {"sizes": "1,2", "second_sizes": 1, "samples": 4, "second_dataset": "images.npz"},
-        3,
-        {"landscape": 2 * 4, "landscape_noise": 1, "landscape_second": 4},
+        {"sizes": "1,2", "second_sizes": 1, "samples": 4, "second_dataset": "images.npz"}
+        | {"repeats": 2},
+        4,
+        {"landscape": 2 * 4, "landscape_noise": 2 * 2, "landscape_second": 4},
     ),
     "12_hessian": (
         {"sizes": 3, "retrainings": 2, "options": FEW_OPS | {"search_epochs": 3}},
@@ -96,3 +103,10 @@ def test_the_rivals_of_fit_are_measured_once_each(tiny, hub_folder, run_notebook
     table = pd.read_csv("out/transfer.csv", index_col="method")
     assert shown == 1 and len(table) == 5 and table.nll["probe"] == 9
     assert table.nll.drop("probe").between(0.1, 9).all() and table.seconds.gt(0).all()
+
+
+def test_a_found_architecture_trains_without_a_search(tiny):
+    table = pd.read_csv(ROOT / "nbs/results/compare.csv").query("method == 'drnas' and M == 3")
+    found = table.architectures.iloc[0]
+    run = nes.search(tiny, "given", 3, architecture=found, preset="smoke", figures=False)
+    assert run.architectures == found.split(";")
