@@ -84,6 +84,8 @@ def curves(ax: "Axes", table: pd.DataFrame, x: str, y: str, **style: Any) -> "Ax
     "`y` against `x`, one line for each method. `style` overrides the methods' own."
     groups, ticks = table.groupby("method", sort=False), np.unique(table[x])
     gap, style = 0.012 * np.ptp(ticks), {"ms": 4.5, "lw": 1.4, "elinewidth": 0.6, **style}
+    if not style["elinewidth"]:  # the gap only keeps the intervals apart
+        gap = 0
     for index, (method, rows) in enumerate(groups):
         means = rows.groupby(x)[y].mean()
         at = means.index + gap * (index - (len(groups) - 1) / 2)
