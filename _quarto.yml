@@ -20,10 +20,18 @@ format:
       body-width: 950px
     tbl-colwidths: false
     toc: true
+    toc-expand: 2
     html-math-method: mathml
     code-overflow: scroll
-    include-in-header: # on a phone, the theme breaks links in tables within a word
-      text: "<style>.table a { word-break: normal; }</style>"
+    include-in-header: # on a phone, the theme breaks a table's links and lets it widen the page
+      text: |
+        <style>
+        .table a { word-break: normal; }
+        @media (max-width: 600px) {
+          .table { display: block; overflow-x: auto; font-size: 0.7rem; }
+          .table th, .table td { padding: 0.2rem; }
+        }
+        </style>
 
 website:
   title: nes_nb

@@ -29,7 +29,7 @@ _LOOKS = {  # of the rows in figures that are not plain methods
     "deepens-best": ("DeepEns (best arch.)", "#44AA99", ">"),
     "drnas-stem": ("DrNAS, stem shared", "#004488", "<"),
     "sample-stem": ("Sample, stem shared", "#AA4499", ">"),
-    "sample-wrn": ("Sample, on a WideResNet", "#CC79A7", "*"),
+    "sample-wrn": ("Sample, on a WideResNet", "#CC6677", "*"),
     "equal-time": ("MHE-Sample, equal time", "#444444", "v"),
     "wrn-block": ("WideResNet block", "#654321", "*"),
 }
