@@ -58,7 +58,7 @@ gpu-check:
 	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/gpu_check.py $(ARGS)
 
 lab: $(READY)
-	$(BIN)/jupyter lab nbs/05_search.ipynb
+	$(BIN)/jupyter lab nbs/05_search.ipynb $(ARGS)
 
 .venv/.bench: $(READY)
 	$(BIN)/python -m pip install -e ".[bench]"

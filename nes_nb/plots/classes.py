@@ -34,7 +34,7 @@ def plot_gallery(images: Sequence[Tensor], captions: Sequence[Sequence[str]]) ->
     "Numbered images, each under its name and any further lines."
     if not len(images):
         return []
-    axes = panels(len(images), columns=6, size=(1.6, 1.55 + 0.15 * len(captions[0])))
+    axes = panels(len(images), columns=6, size=(1.6, 1.7 + 0.15 * len(captions[0])))
     for number, (ax, image, (name, *more)) in enumerate(
         zip(axes, images, captions, strict=True), 1
     ):
