@@ -46,6 +46,27 @@ def test_the_guide_lists_every_method():
     assert set(nes.METHODS) <= set(re.findall(r"`([\w-]+)`", prose(ROOT / "nbs/guide/methods.md")))
 
 
+def parameters_of_the_main_job():
+    """Each `-p name value ...` in the guide's rows that lead from an algorithm to 05_search."""
+    rows = [row for row in prose(ROOT / "nbs/guide/papers.md").splitlines() if "](../api/" in row]
+    return re.findall(r"`(-p [^`]+)`", "\n".join(rows))
+
+
+class Began(BaseException):
+    """Ends a run at its first line of history."""
+
+
+@pytest.mark.filterwarnings("error:.* ignores ")
+@pytest.mark.parametrize("written", parameters_of_the_main_job())
+def test_the_parameters_for_each_algorithm_are_accepted_and_used(written, tmp_path):
+    def stop(line):
+        raise Began
+
+    given = {name: yaml.safe_load(value) for name, value in re.findall(r"-p (\S+) (\S+)", written)}
+    with pytest.raises(Began):
+        nes.search(**given, train_size=200, workers=1, callbacks=[stop], run_dir=tmp_path / "run")
+
+
 @pytest.mark.parametrize(("name", "shown"), [("07_compare", False), ("api/study/runner", True)])
 def test_the_site_folds_the_code_of_results_but_not_of_a_module(name, shown):
     source = (ROOT / f"nbs/{name}.ipynb").read_bytes()
