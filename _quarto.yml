@@ -23,10 +23,11 @@ format:
     toc-expand: 2
     html-math-method: mathml
     code-overflow: scroll
-    include-in-header: # on a phone, the theme breaks a table's links and lets it widen the page
+    include-in-header: # on a phone, the theme breaks links in tables, and lets tables and equations widen the page
       text: |
         <style>
         .table a { word-break: normal; }
+        math[display="block"] { overflow: auto hidden; padding: 2px 0; }
         @media (max-width: 600px) {
           .table { display: block; overflow-x: auto; font-size: 0.7rem; }
           .table th, .table td { padding: 0.2rem; }
