@@ -9,6 +9,7 @@ __all__ = ['share_data', 'task_code', 'Task', 'Launcher', 'UserExecutor', 'Local
 import os
 import threading
 import time
+import warnings
 from collections.abc import Collection, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import suppress
@@ -161,6 +162,7 @@ class LocalProcesses(Launcher):
     def start(self, task: Task, seat: int) -> Future[None]:
         from loky import ProcessPoolExecutor
 
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped) while", module="loky")
         gpu = seat % self.gpus if self.gpus else None
         if seat in self.seats:
             with suppress(BrokenExecutor):
