@@ -150,7 +150,8 @@ def training(
     batch = data.train.take(slice(min(recipe.batch_size, images)))
     one = DataLoader(_Pictures(batch, *statistics), recipe.batch_size)
     memory = watch(partial(_plain_epoch, plain, one, sgd, recipe, device), device)["peak_mb"]
-    return seen | with_rates(row, gflop, device) | sizes | {"baseline_peak_mb": memory}
+    row = with_rates(row, gflop, device, recipe.bfloat16)
+    return seen | row | sizes | {"baseline_peak_mb": memory}
 
 # %% ../../nbs/api/bench/pipeline.ipynb #4834a88b
 def _session(model: Ensemble) -> Any:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -85,14 +86,17 @@ def watch(function: Callable[[], object], device: torch.device) -> dict[str, Any
     return {"gflop": watcher.flops / 1e9, "peak_mb": watcher.peak / 1e6, "profile": shares}
 
 # %% ../../nbs/api/bench/profiling.ipynb #b7db8bbd
-def matmul_rate(device: torch.device, size: int | None = None) -> float:
-    "The GFLOP/s of a large matrix product on `device`."
+def matmul_rate(device: torch.device, size: int | None = None, bfloat16: bool = False) -> float:
+    "The GFLOP/s of a large matrix product on `device`. A GPU always uses its mixed precision."
     size = size or (8192 if device.type == "cuda" else 1536)
-    matrix, seconds = torch.randn(size, size, device=device, dtype=half_dtype(device)), []
-    for _ in range(6):
+    dtype = torch.bfloat16 if bfloat16 else half_dtype(device)
+    matrices, seconds = [torch.randn(size, size, device=device, dtype=dtype)], []
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        matrices.append(matrices[0].to_mkldnn())
+    for matrix in 6 * matrices:
         wait(device)
         start = time.perf_counter()
-        torch.mm(matrix, matrix)
+        F.linear(matrix, matrix)
         wait(device)
         seconds.append(time.perf_counter() - start)
     return 2 * size**3 / min(seconds) / 1e9

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from .profiling import matmul_rate, watch
 from ..data.splits import Data, Split
-from ..devices import autocast, computing
+from ..devices import autocast, computing, has_bfloat16
 from ..ensemble.losses import architecture_loss, ensemble_loss
 from ..ensemble.selection import plain_forward_select, select
 from ..presets import resolve
@@ -84,10 +84,11 @@ def noise(shape: tuple[int, int, int], classes: int, train: int, val: int = 2) -
     return Data("noise", [str(label) for label in range(classes)], a, b, c)
 
 # %% ../../nbs/api/bench/steps.ipynb #ac557b49
-def with_rates(row: Row, gflop: float, device: torch.device) -> Row:
+def with_rates(row: Row, gflop: float, device: torch.device, bfloat16: bool = False) -> Row:
     "How near our side comes to the hardware's limit, given the arithmetic of the whole work."
-    reached, peak = gflop / row["ours_s"], matmul_rate(device)
-    rates = {"gflop": gflop, "gflops": reached, "matmul_gflops": peak}
+    bfloat16 = has_bfloat16(device) and (bfloat16 or device.type == "cuda")
+    reached, peak = gflop / row["ours_s"], matmul_rate(device, bfloat16=bfloat16)
+    rates = {"bfloat16": bfloat16, "gflop": gflop, "gflops": reached, "matmul_gflops": peak}
     return row | rates | {"matmul_share": reached / peak, "ceiling": row["ratio"] * peak / reached}
 
 
@@ -186,7 +187,8 @@ def search_step(
             seen |= _warm_up(step, device) | {"baseline_peak_mb": memory}
             if ours.graphs.postponed:
                 _until_replayed(step, ours.graphs)
-            row = with_rates(race(baseline, step, repeats, warmups=0), seen["gflop"], device)
+            row = race(baseline, step, repeats, warmups=0)
+            row = with_rates(row, seen["gflop"], device, ours.recipe.bfloat16)
     sizes = ours.search.layout.model_dump(mode="json") | {"batch_size": ours.recipe.batch_size}
     return row | seen | sizes | {"compiled": ours.passes.compiled, "replays": ours.graphs.replays}
 

@@ -82,8 +82,8 @@ def features(settings: Settings, device: torch.device, repeats: int, images: int
         batch = inputs.data.train.images[:16].to(device) / 255
         with torch.autocast(device.type, torch.bfloat16, has_bfloat16(device)):
             seen = watch(partial(backbone, batch), device)
-    row = with_rates(row, seen["gflop"] * images / len(batch), device)
-    return row | {"images": images, "bfloat16": has_bfloat16(device), "profile": seen["profile"]}
+    row = with_rates(row, seen["gflop"] * images / len(batch), device, bfloat16=True)
+    return row | {"images": images, "profile": seen["profile"]}
 
 # %% ../../nbs/api/bench/transfer.ipynb #c3b748a2
 def _plain_head(head: Candidate, cache: Cache) -> None:
@@ -136,7 +136,7 @@ def heads_pool(
         seen = watch(a_step_each, device)
     gflop = seen["gflop"] * total_steps(learners[0].recipe, len(store.data.train))
     sizes = {"heads": heads, "epochs": s.epochs, "images": len(store.data.train)}
-    return with_rates(row, gflop, device) | sizes | {"profile": seen["profile"]}
+    return with_rates(row, gflop, device, s.bfloat16) | sizes | {"profile": seen["profile"]}
 
 # %% ../../nbs/api/bench/transfer.ipynb #4907592d
 _MIX = ("tail layers=10", "tail layers=8", "mlp layers=8,10,12", "mlp layers=4,8", "linear")

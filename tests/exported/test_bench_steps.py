@@ -46,8 +46,18 @@ def test_a_projection_counts_the_steps_of_the_papers_schedule(monkeypatch):
     assert row["minutes"] == (500 + 4 * 3) * 2 / 60
 
 
+@pytest.mark.parametrize(
+    ("asked", "possible", "peak"), [(True, True, 8), (True, False, 4), (False, True, 4)]
+)
+def test_a_row_is_set_beside_the_rate_of_its_own_precision(asked, possible, peak, monkeypatch):
+    monkeypatch.setattr(benchmark, "has_bfloat16", lambda _: possible)
+    monkeypatch.setattr(benchmark, "matmul_rate", lambda _, bfloat16: 8 if bfloat16 else 4)
+    row = benchmark.with_rates({"ours_s": 5, "ratio": 3}, 10, torch.device("cpu"), asked)
+    assert (row["matmul_share"], row["ceiling"]) == (2 / peak, 3 * peak / 2)
+
+
 def test_a_scoring_row_is_refused_if_the_two_sides_disagree(monkeypatch):
-    monkeypatch.setattr(benchmark, "matmul_rate", lambda _: 1.0)
+    monkeypatch.setattr(benchmark, "matmul_rate", lambda *_, **__: 1.0)
     given = resolve("randomnas", **SMALL), *WHERE, 1, (2, 4)
     row = benchmark.scoring(*given)
     assert 0 < row["gflop"] < row["baseline_gflop"]
