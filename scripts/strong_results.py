@@ -1,6 +1,6 @@
 """Make nbs/results/strong.csv: the main job at the strong preset, on all of Fashion-MNIST.
 
-Run it on a quiet Linux machine. It takes over half an hour, and leaves the run in runs/strong. A
+Run it on a quiet Linux machine. It takes 10 to 35 minutes, and leaves the run in runs/strong. A
 resumed run would be timed wrongly, so delete that folder to start again.
 """
 
